@@ -1,0 +1,1 @@
+"""Where rlmt runs: Ray actors, Ray Train and DeepSpeed."""

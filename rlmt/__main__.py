@@ -1,0 +1,3 @@
+from rlmt.cli.main import main
+
+main()

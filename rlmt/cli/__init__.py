@@ -1,0 +1,1 @@
+"""The commands: the one place that wires rlmt, actors and serve together."""

@@ -1,0 +1,1 @@
+"""The typed schema of a run's settings, and its loader."""

@@ -1,0 +1,50 @@
+"""Language codes as users write them."""
+
+from typing import Annotated
+
+import langcodes
+from pydantic import AfterValidator
+
+from rlmt.config.section import Section
+from rlmt.errors import UserError
+
+
+def _known(code: str) -> str:
+    if not langcodes.tag_is_valid(code) or langcodes.get(code).language is None:
+        raise ValueError(f"'{code}' is not a language code (examples: en, de, lo, zh-TW)")
+    return code
+
+
+LanguageCode = Annotated[str, AfterValidator(_known)]
+
+
+class LanguagePair(Section):
+    source: LanguageCode
+    """Language to translate from: a BCP 47 code such as `en` or `zh-TW`."""
+    target: LanguageCode
+    """Language to translate into."""
+
+    def __str__(self) -> str:
+        return f"{self.source}-{self.target}"
+
+
+def language_pair(source: str, target: str) -> LanguagePair:
+    """The pair given on a command line."""
+    try:
+        return LanguagePair(source=_known(source), target=_known(target))
+    except ValueError as error:
+        raise UserError(str(error)) from None
+
+
+def base_language(code: str) -> str:
+    """`de` for `de-AT`, `deu` or `deu_Latn`."""
+    return str(langcodes.get(code).prefer_macrolanguage().language)
+
+
+def english_name(code: str) -> str:
+    return langcodes.get(code).language_name("en")
+
+
+def script(code: str) -> str:
+    """The ISO 15924 script that the language is usually written in, such as `Laoo`."""
+    return str(langcodes.get(code).maximize().script)

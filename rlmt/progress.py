@@ -1,0 +1,11 @@
+"""How long work tells the user where it is."""
+
+from typing import Protocol
+
+
+class Progress(Protocol):
+    def update(self, task: str, done: int, total: int, detail: str = "") -> None:
+        """Moves the task's bar. The task ends when `done` reaches `total`."""
+
+    def note(self, text: str) -> None:
+        """Prints a line that stays."""

@@ -1,0 +1,21 @@
+"""What every reward takes and gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class TextGroup:
+    """One source and its candidate translations."""
+
+    source: str
+    references: Sequence[str]
+    candidates: Sequence[str]
+    finished: Sequence[bool]
+    """Per candidate: False where decoding hit the length limit."""
+
+
+class Reward(Protocol):
+    def score(self, groups: Sequence[TextGroup]) -> list[list[float]]:
+        """One score per candidate. Higher is better, and fair translations lie roughly within 0 to 1."""
