@@ -1,0 +1,94 @@
+"""Candidates, rankings and post-edits, each with its origin."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations
+from typing import Literal
+
+Kind = Literal["person", "llm", "metric", "model", "unknown"]
+Purpose = Literal["training", "comparison"]
+CRITERIA: dict[Purpose, tuple[str, ...]] = {
+    "training": ("overall",),
+    "comparison": ("accuracy", "fluency", "harmlessness"),
+}
+
+
+def digest(*values: object) -> str:
+    """The same on every machine and in every run, unlike `hash`."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=vars).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Who wrote a translation or a ranking. `model` is a translator, `llm` a refiner or a judge."""
+
+    kind: Kind
+    name: str
+
+
+@dataclass(frozen=True)
+class Candidate:
+    text: str
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Item:
+    """A source and the translations to be ranked."""
+
+    source: str
+    candidates: tuple[Candidate, ...]
+    reference: str | None = None
+    document: str | None = None
+    purpose: Purpose = "training"
+
+    @cached_property
+    def id(self) -> str:
+        """Follows from the content, so that databases merge and work is never stored twice."""
+        return digest(self.source, self.candidates, self.reference, self.document, self.purpose)
+
+    @property
+    def texts(self) -> list[str]:
+        return [candidate.text for candidate in self.candidates]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    item: Item
+    scores: tuple[float, ...]
+    """Per candidate: higher is better, and equal is a tie. Empty where the item was skipped."""
+    origin: Origin
+    criterion: str = "overall"
+    better: str | None = None
+    """A translation that the ranker typed, to beat all the candidates."""
+
+    def pairs(self) -> Iterator[tuple[str, str]]:
+        """Every (chosen, rejected) pair of different texts that is no tie."""
+        for (chosen, high), (rejected, low) in permutations(zip(self.item.texts, self.scores, strict=True), 2):
+            if high > low and chosen != rejected:
+                yield chosen, rejected
+
+    def with_better_on_top(self) -> "Ranking":
+        if self.better is None:
+            return self
+        kept = [pair for pair in zip(self.item.candidates, self.scores, strict=True) if pair[0].text != self.better]
+        candidates, scores = zip((Candidate(self.better, self.origin), max(self.scores) + 1), *kept, strict=True)
+        return Ranking(Item(self.item.source, candidates, self.item.reference, self.item.document), scores, self.origin)
+
+
+@dataclass(frozen=True)
+class PostEdit:
+    source: str
+    text: str
+    machine: str | None
+    """The translation that was corrected, where it is known."""
+    origin: Origin
+
+    def ranking(self) -> Ranking | None:
+        if self.machine in (None, self.text):
+            return None
+        candidates = (Candidate(self.text, self.origin), Candidate(str(self.machine), Origin("model", "post-edited")))
+        return Ranking(Item(self.source, candidates), (1, 0), self.origin)
