@@ -1,0 +1,1 @@
+"""From whole texts to the single sentences that a model can translate, and back."""

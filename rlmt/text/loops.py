@@ -1,0 +1,37 @@
+"""Finds translations that have fallen into repeating themselves."""
+
+from collections.abc import Iterator
+
+# Lengths are in UTF-8 bytes, so that a Chinese character weighs about as much as a syllable.
+_PROBE = 4
+_SHORTEST_LOOP = 20
+_SHORTEST_DOUBLED_PHRASE = 40
+
+
+def _runs(text: str) -> Iterator[tuple[int, int]]:
+    """The length and number of copies of each stretch that is repeated back to back."""
+    data = "".join(text.casefold().split()).encode(errors="replace")
+    start = 0
+    while start + _PROBE < len(data):
+        period = data.find(data[start : start + _PROBE], start + 1) - start
+        if period > 0 and data.startswith(data[start : start + period], start + period):
+            unit, copies = data[start : start + period], 2
+            while data.startswith(unit, start + copies * period):
+                copies += 1
+            yield period, copies
+            start += (copies - 2) * period
+        start += 1
+
+
+def is_looping(text: str, source: str) -> bool:
+    """Whether `text` repeats something more often than `source` gives it reason to."""
+    loops = [
+        (length, copies)
+        for length, copies in _runs(text)
+        if length >= _SHORTEST_DOUBLED_PHRASE or (copies >= 3 and length * copies >= _SHORTEST_LOOP)
+    ]
+    if not loops:
+        return False
+    # Spacing and punctuation can hide one of the source's copies: "no, no, no."
+    allowed = max((copies + 1 for _, copies in _runs(source)), default=1)
+    return any(copies > allowed for _, copies in loops)

@@ -1,0 +1,97 @@
+"""Finds the parts of a sentence that must come back unchanged."""
+
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import regex
+
+from rlmt.text.patterns import PROTECTED, UNSPACED
+
+_GRAPHEME = regex.compile(r"\X")
+_EMOJI = regex.compile(r"[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoji_Modifier}\u20e3\p{Cs}]")
+SPACED_LETTER = regex.compile(rf"[\w--{UNSPACED}]", regex.V1)
+_WORD_OR_GRAPHEME = regex.compile(rf"(?:(?=[\p{{L}}\p{{N}}])(?!{UNSPACED}|\d\ufe0f?\u20e3)\X)++|\X")
+_REMEMBERED_GRAPHEMES = 100_000
+
+
+@dataclass(frozen=True)
+class Part:
+    start: int
+    text: str
+    kind: Literal["tag", "value", "sequential", "frame", "symbol", "word"]
+    """Those of `PROTECTED`, then an emoji or other lost `symbol`, and a `word` with a lost letter."""
+    element: str = ""
+    """`b` for `<b>`, `/b` for `</b>`, and empty for what opens or closes nothing."""
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+def unpaired(parts: list[Part]) -> list[str]:
+    """The tags that are left once those that close each other are taken out."""
+    stack: list[str] = []
+    for part in parts:
+        if stack and part.element == f"/{stack[-1]}":
+            stack.pop()
+        elif part.element:
+            stack.append(part.element)
+    return stack
+
+
+def _element(match: regex.Match[str]) -> str:
+    name = (match["name"] or "").lower()
+    if not match["tag"] or match[0].endswith("/>") or name in ("br", "hr", "img", "input", "wbr"):
+        return ""
+    return f"/{name}" if match[0].startswith("</") else name
+
+
+class PartFinder:
+    """Finds markup, placeholders, addresses, and whatever one tokenizer would lose or take for a command."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._loses: dict[str, bool] = {}
+        added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        commands = {token for token in [*added, *tokenizer.all_special_tokens] if not PROTECTED.fullmatch(token)}
+        self._pattern = regex.compile(
+            "|".join([PROTECTED.pattern, *(f"(?P<value>{regex.escape(token)})" for token in sorted(commands))]),
+            regex.V1,
+        )
+
+    def find(self, text: str) -> list[Part]:
+        parts: list[Part] = []
+        position = 0
+        for match in self._pattern.finditer(text):
+            parts += self._lost(text, position, match.start())
+            kind: Any = next(name for name in ("tag", "value", "sequential", "frame") if match[name])
+            parts.append(Part(match.start(), match[0], kind, _element(match)))
+            position = match.end()
+        return [*parts, *self._lost(text, position, len(text))]
+
+    def _lost(self, text: str, start: int, end: int) -> Iterator[Part]:
+        if not any(map(self._is_lost, set(text[start:end]))):
+            return
+        # One lost letter protects its whole word: half a name cannot be translated.
+        for match in _WORD_OR_GRAPHEME.finditer(text, start, end):
+            if any(map(self._is_lost, _GRAPHEME.findall(match[0]))):
+                is_word = match[0][0].isalnum() and not _EMOJI.search(match[0])
+                yield Part(match.start(), match[0], "word" if is_word else "symbol")
+
+    def _is_lost(self, grapheme: str) -> bool:
+        if (lost := self._loses.get(grapheme)) is None:
+            if len(self._loses) > _REMEMBERED_GRAPHEMES:
+                self._loses.clear()
+            # Models drop emoji even where their tokenizer has them.
+            lost = self._loses[grapheme] = bool(_EMOJI.search(grapheme)) or self._is_mangled(grapheme)
+        return lost
+
+    def _is_mangled(self, grapheme: str) -> bool:
+        if grapheme.isspace():
+            return False
+        ids = self._tokenizer.encode(grapheme, add_special_tokens=False)
+        # Normalisation turns m² into m2 and ½ into 1⁄2, with no unknown token to show for it.
+        is_sign = unicodedata.category(grapheme[0]) in ("No", "So")
+        return self._tokenizer.unk_token_id in ids or (is_sign and self._tokenizer.decode(ids).strip() != grapheme)
