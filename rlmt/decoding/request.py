@@ -1,0 +1,24 @@
+"""What the decoder takes and gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rlmt.config.search import Search
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    source: Sequence[int]
+    search: Search
+    max_tokens: int
+    seed: tuple[int, ...] = (0,)
+    """With a sample's index, this alone decides its draws, whatever else is in the batch."""
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    tokens: list[int]
+    """Without the start token, and with the end token if `finished`."""
+    logprobs: list[float]
+    """Per token, under the whole tempered distribution: top-k, top-p and diversity do not change them."""
+    finished: bool

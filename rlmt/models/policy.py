@@ -1,0 +1,71 @@
+"""Scores groups of translations as trees: the one module that the trainer wraps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rlmt.models.family import Family
+from rlmt.models.head import OutputHead
+from rlmt.models.packed import PackedForest, PackedSources
+from rlmt.models.tree import build_forest
+
+
+@dataclass(frozen=True)
+class TokenGroup:
+    """One source and translations of it, each with its end token if it has one."""
+
+    source: Sequence[int]
+    targets: Sequence[Sequence[int]]
+
+    @property
+    def lengths(self) -> list[int]:
+        return [len(target) for target in self.targets]
+
+    @property
+    def size(self) -> int:
+        return len(self.source) + sum(self.lengths)
+
+
+class Scores(NamedTuple):
+    """One fp32 entry per target token: group after group, target after target."""
+
+    logprobs: Tensor
+    mean_logprobs: Tensor
+    """The mean over the vocabulary, for label smoothing."""
+    values: Tensor
+    """The value of the state in which the token was chosen; zero without a value head."""
+
+
+class Policy(nn.Module):
+    def __init__(self, family: Family, dtype: torch.dtype, with_value: bool = False) -> None:
+        super().__init__()
+        self.family, self.compute_dtype = family, dtype
+        self.model = family.model
+        weight = self.model.get_output_embeddings().weight
+        self.vocabulary = len(weight)
+        self.head = OutputHead(weight)
+        self.value = nn.Linear(weight.shape[1], 1, device=weight.device) if with_value else None
+        if self.value is not None:
+            nn.init.zeros_(self.value.weight)
+            nn.init.zeros_(self.value.bias)
+
+    def forward(self, groups: Sequence[TokenGroup], temperature: float = 1.0) -> Scores:
+        family, dtype, device = self.family, self.compute_dtype, self.model.device
+        forest = build_forest([[[family.start_token, *target[:-1]] for target in group.targets] for group in groups])
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            sources = PackedSources(family, [group.source for group in groups], dtype)
+            hidden = family.decode(PackedForest(family, forest, sources, family.encode(sources), dtype))
+        rows = torch.tensor(list(chain.from_iterable(forest.paths)), device=device)
+        tokens = torch.tensor(
+            [token for group in groups for target in group.targets for token in target], device=device
+        )
+        logprobs, mean_logprobs = self.head(hidden.to(dtype), None, rows, tokens, temperature)
+        if self.value is None:
+            return Scores(logprobs, mean_logprobs, torch.zeros_like(logprobs))
+        # Families differ a hundredfold in the scale of their states; one learning rate has to suit them all.
+        values = self.value(nn.functional.normalize(hidden.float(), dim=-1))
+        return Scores(logprobs, mean_logprobs, values[:, 0].index_select(0, rows))

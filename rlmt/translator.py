@@ -1,0 +1,61 @@
+"""A model that turns single sentences into candidates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from rlmt.config.search import Search
+from rlmt.decoding.decoder import Decoder
+from rlmt.decoding.request import Hypothesis, Request
+from rlmt.hardware import compute_dtype, default_device, reuse_freed_memory
+from rlmt.models.card import Card
+from rlmt.models.codec import Codec
+from rlmt.models.frozen import FrozenModel
+from rlmt.models.loading import Weights, load_family
+
+Seed = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Candidate(Hypothesis):
+    text: str
+
+
+class Engine(Protocol):
+    """Token ids in and out: rlmt's own decoder, or vLLM."""
+
+    def generate(self, requests: Sequence[Request]) -> list[list[Hypothesis]]: ...
+
+    def load(self, weights: Weights) -> None: ...
+
+
+class Translator:
+    def __init__(self, card: Card, precision: str = "auto") -> None:
+        reuse_freed_memory()
+        device = default_device()
+        self.card, self.codec = card, Codec(card)
+        self.decoder = Decoder(FrozenModel(load_family(card, device), compute_dtype(precision, device)))
+
+    def load(self, weights: Weights) -> None:
+        self.decoder.load(weights)
+
+    def candidates(
+        self, sentences: Sequence[str], search: Search, seeds: Sequence[Seed] | None = None
+    ) -> list[list[Candidate]]:
+        """Per sentence: samples in the order drawn, or beams best first."""
+        results = self.decoder.generate(self.requests(sentences, search, seeds))
+        return [self.render(sentence, hypotheses) for sentence, hypotheses in zip(sentences, results, strict=True)]
+
+    def requests(self, sentences: Sequence[str], search: Search, seeds: Sequence[Seed] | None = None) -> list[Request]:
+        return [
+            Request(ids, search, min(self.codec.max_tokens, int(search.max_length_ratio * len(ids)) + 10), seed)
+            for ids, seed in zip(self.codec.encode_sources(sentences), seeds or [(0,)] * len(sentences), strict=True)
+        ]
+
+    def render(self, sentence: str, hypotheses: Sequence[Hypothesis]) -> list[Candidate]:
+        masked = self.codec.masker.mask(sentence)
+        texts = self.codec.decode([hypothesis.tokens for hypothesis in hypotheses])
+        return [
+            Candidate(hypothesis.tokens, hypothesis.logprobs, hypothesis.finished, masked.restore(text))
+            for hypothesis, text in zip(hypotheses, texts, strict=True)
+        ]
