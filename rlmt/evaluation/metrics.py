@@ -1,0 +1,48 @@
+"""Corpus BLEU and chrF, by sacreBLEU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Literal
+
+from sacrebleu.metrics import BLEU, CHRF
+
+from rlmt.languages import script
+
+MetricName = Literal["bleu", "chrf"]
+
+# Spaces do not mark words in these scripts, and sacreBLEU's word splitters for them need a download.
+_BY_CHARACTER = {"Jpan", "Kore", "Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Lana", "Yiii"}
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float
+    """From 0 to 100."""
+    signature: str
+
+
+def bleu_tokenizer(language: str) -> str:
+    """The name of the sacreBLEU tokenizer that suits text in this language."""
+    written_in = script(language)
+    if written_in in ("Hans", "Hant", "Hani"):
+        return "zh"
+    return "char" if written_in in _BY_CHARACTER else "13a"
+
+
+def corpus_metric(metric: MetricName, references: Sequence[Sequence[str]], language: str) -> BLEU | CHRF:
+    """sacreBLEU's scorer, holding `references`: one or more for each source."""
+    streams = list(zip_longest(*references))
+    if metric == "chrf":
+        return CHRF(references=streams)
+    return BLEU(tokenize=bleu_tokenizer(language), force=True, references=streams)
+
+
+def corpus_score(
+    metric: MetricName, translations: Sequence[str], references: Sequence[Sequence[str]], language: str
+) -> Score:
+    # sacreBLEU would score the shorter list without a word.
+    if len(translations) != len(references):
+        raise ValueError(f"{len(translations)} translations for {len(references)} sources")
+    scorer = corpus_metric(metric, references, language)
+    return Score(scorer.corpus_score(translations, None).score, str(scorer.get_signature()))

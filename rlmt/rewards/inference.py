@@ -1,0 +1,43 @@
+"""Running a frozen encoder quickly, in float32."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from rlmt.hardware import default_device
+
+_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
+
+
+def _onednn_linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, layer.weight, layer.bias, "none", [], "")
+
+
+def prepare(model: nn.Module) -> torch.device:
+    """Moves the model to the best device, for inference only."""
+    device = default_device()
+    model.eval().requires_grad_(False).to(device)
+    if device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        # torch gives float32 products to MKL, which runs at half of oneDNN's speed on AMD processors.
+        for layer in model.modules():
+            if isinstance(layer, nn.Linear):
+                layer.forward = partial(_onednn_linear, layer)  # type: ignore[method-assign]
+    return device
+
+
+@torch.inference_mode()
+def map_by_length(compute: Callable[[list[int]], Tensor], lengths: Sequence[int], device: torch.device) -> Tensor:
+    """Calls `compute` with batches of indices whose lengths are alike, and gives its rows in the original order."""
+    order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    results, start = [], 0
+    while start < len(order):
+        width = lengths[order[start]]
+        batch = order[start : start + max(_BATCH_TOKENS[device.type] // width, 1)]
+        if device.type == "cpu":
+            # A CPU pays in full for padding, and gains little from large batches.
+            batch = [index for rank, index in enumerate(batch) if rank < 4 or lengths[index] >= 0.85 * width]
+        results.append(compute(batch))
+        start += len(batch)
+    return torch.cat(results)[torch.tensor(order).argsort()]

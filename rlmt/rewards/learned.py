@@ -1,0 +1,29 @@
+"""A trained reward model as a reward."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from rlmt.models.reward_model import PairTokenizer, RewardModel
+from rlmt.rewards.base import TextGroup
+from rlmt.rewards.inference import map_by_length, prepare
+from rlmt.rewards.reward_model_folder import RewardModelInfo
+
+
+class LearnedReward:
+    """0.5 is the average on dev. The sigmoid leaves little to gain from text that the model overrates wildly."""
+
+    def __init__(self, folder: Path, info: RewardModelInfo, counts: Counter[str]) -> None:
+        self._info, self._counts = info, counts
+        self._tokenizer = PairTokenizer(folder, info.reads_source)
+        self._model = RewardModel.load(folder)
+        self._device = prepare(self._model)
+
+    def score(self, groups: Sequence[TextGroup]) -> list[list[float]]:
+        distinct = list(dict.fromkeys((group.source, text) for group in groups for text in group.candidates))
+        pairs = self._tokenizer.encode(*zip(*distinct, strict=True))
+        self._counts["truncated"] += sum(pair.truncated for pair in pairs)
+        lengths = [len(pair.ids) for pair in pairs]
+        raw = map_by_length(lambda batch: self._model([pairs[index] for index in batch]), lengths, self._device)
+        scores = dict(zip(distinct, ((raw - self._info.mean) / self._info.deviation).sigmoid().tolist(), strict=True))
+        return [[scores[group.source, text] for text in group.candidates] for group in groups]

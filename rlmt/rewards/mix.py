@@ -1,0 +1,30 @@
+"""Several rewards as one, behind the guards."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+
+from rlmt.rewards.base import Reward, TextGroup, by_group
+from rlmt.rewards.guards import Guards
+
+_MARGIN = 0.1
+
+
+class MixedReward:
+    def __init__(self, parts: Sequence[tuple[Reward, float]], guards: Guards, counts: Counter[str]) -> None:
+        self._parts, self._guards = parts, guards
+        self.counts = counts
+        """How often each guard tripped, and how many texts a model `truncated`. The reader may clear it."""
+
+    def score(self, groups: Sequence[TextGroup]) -> list[list[float]]:
+        faults = [fault for group in groups for fault in self._guards.faults(group)]
+        if not faults:
+            return [[] for _ in groups]
+        self.counts.update(filter(None, faults))
+        by_part = [list(chain.from_iterable(reward.score(groups))) for reward, _ in self._parts]
+        scores = np.average(by_part, axis=0, weights=[weight for _, weight in self._parts])
+        # A shift and not a constant, so that a group of nothing but broken outputs still has a best one.
+        drop = scores.max(initial=1) - scores.min(initial=0) + _MARGIN
+        return by_group((scores - drop * np.array([fault is not None for fault in faults])).tolist(), groups)

@@ -1,0 +1,44 @@
+"""What a trained reward model's folder says about it, beside its transformers files."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, PositiveFloat, ValidationError
+
+from rlmt.errors import UserError
+from rlmt.languages import LanguagePair, base_language
+
+_FILE = "reward_model.json"
+_VERSION = 1
+
+
+class _Versioned(BaseModel):
+    version: int = _VERSION
+
+
+class RewardModelInfo(_Versioned):
+    languages: LanguagePair
+    reads_source: bool
+    mean: float
+    """Of the raw scores on dev."""
+    deviation: PositiveFloat
+
+    def write(self, folder: Path) -> None:
+        (folder / _FILE).write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def open_reward_model(path: Path, languages: LanguagePair) -> tuple[Path, RewardModelInfo]:
+    """`path` is the model's folder, or that of the stage or run that trained it."""
+    folder = next((f for f in (path, path / "model", path / "reward_model/model") if (f / _FILE).is_file()), None)
+    if folder is None:
+        raise UserError(f"{path} holds no trained reward model (no {_FILE})")
+    try:
+        text = (folder / _FILE).read_bytes()
+        if _Versioned.model_validate_json(text).version > _VERSION:
+            raise UserError(f"{folder} was written by a newer rlmt: upgrade to use it")
+        info = RewardModelInfo.model_validate_json(text)
+    except ValidationError as error:
+        raise UserError(f"{folder / _FILE} is damaged: {error.errors()[0]['msg']}") from None
+    sides = [(info.languages.target, languages.target), (info.languages.source, languages.source)]
+    if any(base_language(trained) != base_language(wanted) for trained, wanted in sides[: 1 + info.reads_source]):
+        raise UserError(f"the reward model {folder} was trained for {info.languages}, not {languages}")
+    return folder, info

@@ -1,0 +1,113 @@
+import subprocess
+import sys
+from uuid import uuid4
+
+import pytest
+import sacrebleu
+from pydantic import ValidationError
+
+from rlmt.config.rewards import RewardSpec
+from rlmt.errors import UserError
+from rlmt.languages import language_pair
+from rlmt.rewards.base import TextGroup
+from rlmt.rewards.build import build_reward, check_reward, needs_references
+
+LANGUAGES = language_pair("en", "de")
+SOURCE, REFERENCE = "The old bridge is closed today.", "Die alte Brücke ist heute gesperrt."
+FAIR, UNRELATED = "Die alte Brücke bleibt heute zu.", "Morgen fährt kein einziger Zug"
+
+
+def group(*candidates):
+    return TextGroup(SOURCE, [REFERENCE], candidates, [True] * len(candidates))
+
+
+@pytest.fixture
+def own_reward(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+    def write(body, parameters="sources, translations", module=None):
+        module = module or f"mine_{uuid4().hex}"
+        (tmp_path / f"{module}.py").write_text(f"def reward({parameters}):\n    return {body}\n")
+        return RewardSpec.model_validate(f"{module}:reward").anchored(tmp_path)
+
+    return write
+
+
+def test_a_mix_is_the_weighted_mean():
+    reward = build_reward(RewardSpec.model_validate({"bleu": 1, "chrf": 3}), LANGUAGES)
+    bleu, chrf = sacrebleu.sentence_bleu(FAIR, [REFERENCE]).score, sacrebleu.sentence_chrf(FAIR, [REFERENCE]).score
+    assert reward.score([group(), group(FAIR)]) == [[], [pytest.approx((bleu + 3 * chrf) / 400)]]
+
+
+def test_broken_outputs_score_below_the_worst_fair_one():
+    reward = build_reward(RewardSpec(), LANGUAGES)
+    cut_off = TextGroup(SOURCE, [REFERENCE], [REFERENCE], [False])
+    [worst], broken, [unfinished] = reward.score([group(UNRELATED), group("", SOURCE, REFERENCE * 4), cut_off])
+    assert worst == 0 > max(*broken, unfinished)
+    assert reward.counts == {"empty": 1, "copied": 1, "looping": 1, "unfinished": 1}
+
+
+def test_guards_hold_on_any_scale(own_reward):
+    reward = build_reward(own_reward("[-100 * len(text) for text in translations]"), LANGUAGES)
+    [fair], [empty] = reward.score([group(FAIR), group("")])
+    assert fair == -100 * len(FAIR) > empty
+
+
+@pytest.mark.parametrize(("guards", "penalised"), [(False, [False, False]), (["empty"], [True, False])])
+def test_guards_can_be_chosen(guards, penalised):
+    [scores] = build_reward(RewardSpec.model_validate({"chrf": 1, "guards": guards}), LANGUAGES).score(
+        [group("", SOURCE)]
+    )
+    assert [score < 0 for score in scores] == penalised
+
+
+def test_a_function_gets_references_only_if_it_asks(own_reward):
+    asking = own_reward("[t in r for t, r in zip(translations, references)]", "sources, translations, references")
+    assert build_reward(asking, LANGUAGES).score([group(FAIR, REFERENCE)]) == [[0, 1]]
+    assert needs_references(asking, LANGUAGES)
+    assert not needs_references(own_reward("[1]"), LANGUAGES)
+
+
+@pytest.mark.parametrize("body", ["[1]", "[1, float('nan')]", "None", "0.5", "[[1], [2]]"])
+def test_a_bad_result_names_the_function(own_reward, body):
+    with pytest.raises(UserError, match=r":reward' must return one finite number for each of its 2"):
+        build_reward(own_reward(body), LANGUAGES).score([group(FAIR, REFERENCE)])
+
+
+def test_the_check_finds_mistakes_before_a_run(own_reward):
+    for spec, message in [
+        (RewardSpec(), "needs reference translations"),
+        (RewardSpec.model_validate("reward_model"), "run the reward_model stage first"),
+        (RewardSpec.model_validate("reward_model:nowhere"), "nowhere holds no trained reward model"),
+        (RewardSpec.model_validate("no_such_module:reward"), "No module named 'no_such_module'"),
+        (own_reward("1", "text"), r"must take \(sources, translations\)"),
+        (own_reward("1", module="json"), "cannot be loaded|already called 'json'"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            check_reward(spec, LANGUAGES, has_references=False, has_reward_model=False)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("blue", "did you mean 'bleu'"),
+        ("chrF", "did you mean 'chrf'"),
+        ("bleu:0.5", "a weight is written"),
+        ({"bleu": 1, "gaurds": False}, "did you mean 'guards'"),
+        ({"bleu": 0}, "greater than 0"),
+        ({"mix": {}}, "at least 1"),
+    ],
+)
+def test_a_bad_spec_is_explained(value, message):
+    with pytest.raises(ValidationError, match=message):
+        RewardSpec.model_validate(value)
+
+
+def test_a_spec_survives_being_saved():
+    spec = RewardSpec.model_validate({"comet:Unbabel/wmt22-cometkiwi-da": 2, "chrf": 1, "guards": False})
+    assert RewardSpec.model_validate(spec.model_dump(mode="json")) == spec
+
+
+def test_overlap_rewards_do_not_import_torch():
+    program = "import sys, rlmt.rewards.build; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
