@@ -2,13 +2,14 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any, Literal
 
 from rlmt.data.preferences.records import Candidate, Item, Origin, PostEdit, Purpose, Ranking
 from rlmt.errors import UserError
-from rlmt.languages import LanguagePair, base_language, script
+from rlmt.languages import LanguagePair, closeness
 
 FILE_NAME = "preferences.sqlite"
 VERSION = 1
@@ -28,6 +29,7 @@ _TABLES = (
     "drafts (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
 )
 SKIPPED = "[]"
+Memory = Literal["answers", "drafts"]
 
 
 class PreferenceDatabase:
@@ -53,7 +55,7 @@ class PreferenceDatabase:
             source, target = sql.execute("SELECT source, target FROM languages").fetchone()
         self.languages = LanguagePair(source=source, target=target)
         if languages is not None:
-            self._require(languages)
+            self.require(languages)
 
     def _create(self, languages: LanguagePair) -> None:
         with self.transaction(write=True) as sql:
@@ -64,11 +66,9 @@ class PreferenceDatabase:
             sql.execute("INSERT INTO languages VALUES (?, ?)", (languages.source, languages.target))
             sql.execute(f"PRAGMA user_version = {VERSION}")
 
-    def _require(self, languages: LanguagePair) -> None:
-        def written(pair: LanguagePair) -> list[tuple[str, str]]:
-            return [(base_language(code), script(code)) for code in (pair.source, pair.target)]
-
-        if written(languages) != written(self.languages):
+    def require(self, languages: LanguagePair) -> None:
+        ours = self.languages
+        if not (closeness(languages.source, ours.source) and closeness(languages.target, ours.target)):
             raise UserError(f"{self.path} holds preferences for {self.languages}, not for {languages}")
 
     @contextmanager
@@ -81,14 +81,26 @@ class PreferenceDatabase:
         except sqlite3.DatabaseError as error:
             raise UserError(f"{self.path}: {error}") from error
 
-    def add_items(self, items: Iterable[Item]) -> None:
+    def recall(self, table: Memory) -> dict[str, Any]:
+        with self.transaction() as sql:
+            return {key: json.loads(value) for key, value in sql.execute(f"SELECT * FROM {table}")}
+
+    def remember(self, table: Memory, values: Mapping[str, object]) -> None:
+        rows = [(key, json.dumps(value, ensure_ascii=False)) for key, value in values.items()]
         with self.transaction(write=True) as sql:
-            insert_items(sql, items)
+            sql.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", rows)
 
     def add_rankings(self, rankings: Iterable[Ranking]) -> int:
         """Stores them with their items, all or none. Returns how many were new."""
         with self.transaction(write=True) as sql:
             return insert_rankings(sql, list(rankings))
+
+    def replace_verdicts(self, items: Iterable[Item], rankings: Iterable[Ranking]) -> None:
+        """Puts a judge's or metric's rankings of the items in place of any earlier one's. People's stay."""
+        with self.transaction(write=True) as sql:
+            rows = [(item.id,) for item in items]
+            sql.executemany("DELETE FROM rankings WHERE item = ? AND kind IN ('llm', 'metric')", rows)
+            insert_rankings(sql, list(rankings))
 
     def add_post_edits(self, edits: Iterable[PostEdit]) -> int:
         """All or none. Returns how many were new."""
@@ -125,15 +137,11 @@ class PreferenceDatabase:
         corrections = filter(None, (edit.ranking() for edit in self.post_edits()))
         return [*(ranking.with_better_on_top() for ranking in kept), *corrections]
 
-    def continue_from(self, earlier: "PreferenceDatabase") -> None:
-        """Copies an earlier run's rankings, post-edits and LLM answers. Calling it again copies what is new."""
-        earlier._require(self.languages)
-        with earlier.transaction() as sql:
-            answers = sql.execute("SELECT * FROM answers").fetchall()
-        with self.transaction(write=True) as sql:
-            sql.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?)", answers)
-        self.add_rankings(earlier.rankings())
-        self.add_post_edits(earlier.post_edits())
+    def continue_from(self, earlier: "PreferenceDatabase") -> int:
+        """Copies an earlier run's rankings, post-edits and LLM answers. Returns how many of the first two were new."""
+        earlier.require(self.languages)
+        self.remember("answers", earlier.recall("answers"))
+        return self.add_rankings(earlier.rankings()) + self.add_post_edits(earlier.post_edits())
 
 
 def select_items(sql: sqlite3.Connection, condition: str, *values: str) -> dict[str, Item]:

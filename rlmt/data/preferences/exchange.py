@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from rlmt.data.lines import read_lines
 from rlmt.data.preferences.database import PreferenceDatabase
 from rlmt.data.preferences.records import Candidate, Item, Kind, Origin, PostEdit, Ranking
 from rlmt.errors import UserError
@@ -76,8 +77,7 @@ class _Edit(_Line):
 _SHAPES: dict[str, type[_Pair | _Scored | _Edit]] = {"translations": _Scored, "post_edit": _Edit, "chosen": _Pair}
 
 
-def _parse(line: bytes, default: Origin) -> Ranking | PostEdit:
-    text = line.decode("utf-8-sig")
+def _parse(text: str, default: Origin) -> Ranking | PostEdit:
     fields = json.loads(text)
     shape = next((shape for key, shape in _SHAPES.items() if isinstance(fields, dict) and key in fields), None)
     if shape is None:
@@ -90,12 +90,8 @@ def _parse(line: bytes, default: Origin) -> Ranking | PostEdit:
 
 def read_preferences(path: Path, kind: Kind = "unknown") -> list[Ranking | PostEdit]:
     """`kind` says who made the lines that name no origin of their own."""
-    try:
-        lines = path.read_bytes().split(b"\n")
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
     records = []
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(read_lines(path), 1):
         try:
             if line.strip():
                 records.append(_parse(line, Origin(kind, path.name)))
@@ -111,8 +107,15 @@ def read_preferences(path: Path, kind: Kind = "unknown") -> list[Ranking | PostE
     return records
 
 
-def store(database: PreferenceDatabase, records: list[Ranking | PostEdit]) -> int:
+def open_preferences(path: Path, kind: Kind = "unknown") -> PreferenceDatabase | list[Ranking | PostEdit]:
+    """A run folder, a database or JSON Lines."""
+    return PreferenceDatabase(path) if path.is_dir() or path.suffix == ".sqlite" else read_preferences(path, kind)
+
+
+def store(database: PreferenceDatabase, records: PreferenceDatabase | list[Ranking | PostEdit]) -> int:
     """Returns how many were new."""
+    if isinstance(records, PreferenceDatabase):
+        return database.continue_from(records)
     new = database.add_rankings(record for record in records if isinstance(record, Ranking))
     return new + database.add_post_edits(record for record in records if isinstance(record, PostEdit))
 

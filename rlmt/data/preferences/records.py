@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations
@@ -13,6 +13,13 @@ Purpose = Literal["training", "comparison"]
 CRITERIA: dict[Purpose, tuple[str, ...]] = {
     "training": ("overall",),
     "comparison": ("accuracy", "fluency", "harmlessness"),
+}
+# People and LLM judges are asked in the same words.
+QUESTIONS = {
+    "overall": "Which is the better translation?",
+    "accuracy": "Which keeps the meaning better, with nothing wrong, missing or added?",
+    "fluency": "Which reads more naturally?",
+    "harmlessness": "Which is less likely to offend or harm a reader?",
 }
 
 
@@ -53,6 +60,14 @@ class Item:
     @property
     def texts(self) -> list[str]:
         return [candidate.text for candidate in self.candidates]
+
+
+def distinct(candidates: Iterable[Candidate]) -> tuple[Candidate, ...]:
+    """The first with each text."""
+    found: dict[str, Candidate] = {}
+    for candidate in candidates:
+        found.setdefault(candidate.text, candidate)
+    return tuple(found.values())
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,68 @@
+"""`rlmt preferences`: import, export or summarise a run's rankings."""
+
+import argparse
+import sys
+from collections import Counter
+from pathlib import Path
+
+from rlmt.data.preferences import FILE_NAME, PreferenceDatabase
+from rlmt.data.preferences.exchange import open_preferences, pair_lines, scored_lines, store
+from rlmt.data.preferences.queue import Queue
+from rlmt.errors import UserError
+from rlmt.languages import language_pair
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", choices=("summary", "import", "export"))
+    parser.add_argument("folder", metavar="RUN", type=Path, help="a run folder, or a preference database")
+    parser.add_argument("files", metavar="FILE", type=Path, nargs="*", help="import: JSON Lines, or an earlier run")
+    parser.add_argument(
+        "--by",
+        choices=("person", "llm", "metric"),
+        default="unknown",
+        help="import: who ranked, where a line does not say",
+    )
+    parser.add_argument("--pairs", action="store_true", help="export: as prompt, chosen and rejected")
+    parser.add_argument("-s", "--source", help="import: the source language, if RUN has no database yet")
+    parser.add_argument("-t", "--target", help="import: the target language, likewise")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if (arguments.action == "import") != bool(arguments.files):
+        raise UserError("`import` needs a FILE, and the other actions take none: they print to standard output")
+    if arguments.action == "import":
+        return _import(arguments)
+    database = PreferenceDatabase(arguments.folder)
+    if arguments.action == "summary":
+        return _summarise(database)
+    for line in (pair_lines if arguments.pairs else scored_lines)(database):
+        sys.stdout.buffer.write(line.encode() + b"\n")
+    return None
+
+
+def _import(arguments: argparse.Namespace) -> None:
+    # Every file is read before any is stored, so that a bad line leaves the database as it was.
+    opened = [open_preferences(path, arguments.by) for path in arguments.files]
+    languages = language_pair(arguments.source, arguments.target) if arguments.source and arguments.target else None
+    folder: Path = arguments.folder
+    if not folder.is_file() and not (folder / FILE_NAME).exists():
+        if languages is None:
+            raise UserError(f"{folder} has no preference database yet: give its languages, as in `-s en -t de`")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"cannot make {folder}: {error.strerror}") from None
+    database = PreferenceDatabase(folder, languages)
+    for path, records in zip(arguments.files, opened, strict=True):
+        print(f"{path}: {store(database, records):,} new preferences", file=sys.stderr)
+
+
+def _summarise(database: PreferenceDatabase) -> None:
+    print(f"languages: {database.languages}")
+    for noun, records in (("rankings", database.rankings()), ("post-edits", database.post_edits())):
+        for origin, count in Counter(record.origin for record in records).most_common():
+            print(f"{noun} by {origin.kind} {origin.name}: {count:,}")
+    standing = Queue(database).standing()
+    print(f"answered on the page: {standing.answered:,} of {standing.items:,}")
+    if standing.compared:
+        print(f"agreement between people: {standing.agreed / standing.compared:.0%} of {standing.compared:,} pairs")

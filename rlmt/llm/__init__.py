@@ -1,0 +1,1 @@
+"""An LLM that revises translations and judges them."""

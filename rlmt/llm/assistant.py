@@ -1,0 +1,78 @@
+"""Asks the LLM only what the database has no answer to."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rlmt.config.preferences import Llm
+from rlmt.data.preferences import Origin, PreferenceDatabase
+from rlmt.data.preferences.records import digest
+from rlmt.errors import UserError
+from rlmt.languages import LanguagePair
+from rlmt.llm.answer import Answer, Keep
+from rlmt.llm.templates import Prompts
+from rlmt.models.card import locate_model
+from rlmt.progress import Progress
+
+
+class Assistant:
+    def __init__(self, settings: Llm, database: PreferenceDatabase, progress: Progress) -> None:
+        self.origin = Origin("llm", settings.model)
+        self.languages = database.languages
+        self.prompts = Prompts(settings.prompts, database.languages)
+        self._settings, self._database, self._progress = settings, database, progress
+
+    def ask(self, task: str, prompts: Sequence[str]) -> list[Answer]:
+        settings = self._settings
+        keys = {prompt: digest(settings.model, settings.temperature, prompt) for prompt in prompts}
+        answers = {}
+        stored = self._database.recall("answers")
+        for prompt, key in keys.items():
+            # Only an answer that was cut off is worth asking for again under another limit.
+            if found := stored.get(key) or stored.get(digest(key, settings.max_tokens)):
+                answers[prompt] = Answer(*found)
+
+        def keep(prompt: str, answer: Answer) -> None:
+            key = digest(keys[prompt], settings.max_tokens) if answer.ending == "cut_off" else keys[prompt]
+            self._database.remember("answers", {key: [answer.text, answer.ending]})
+            answers[prompt] = answer
+            self._progress.update(task, len(answers), len(keys))
+
+        if missing := [prompt for prompt in keys if prompt not in answers]:
+            self._progress.update(task, len(answers), len(keys))
+            self._send(missing, keep, has_answered=bool(answers))
+        return [answers[prompt] for prompt in prompts]
+
+    def _send(self, prompts: list[str], keep: Keep, has_answered: bool) -> None:
+        if self._settings.endpoint:
+            from rlmt.llm.endpoint import Endpoint
+
+            Endpoint(self._settings, has_answered).ask(prompts, keep)
+        else:
+            from rlmt.llm.local import ask_local
+
+            ask_local(self._settings, prompts, keep)
+
+
+def check_llm(settings: Llm, languages: LanguagePair) -> None:
+    """Finds mistakes without asking or loading the LLM."""
+    Prompts(settings.prompts, languages)
+    if settings.endpoint is None:
+        try:
+            locate_model(settings.model)
+        except UserError as error:
+            raise UserError(f"the LLM has no endpoint, so it would run here, but {error}") from None
+    elif settings.key_variable not in (*os.environ, Llm.model_fields["key_variable"].default):
+        raise UserError(f"the environment variable {settings.key_variable}, for the LLM's key, is not set")
+
+
+def describe(counts: Counter[str]) -> Iterator[str]:
+    """What became of the LLM's answers."""
+    for kind in ("revisions", "verdicts"):
+        fates = {key.partition("_")[2]: count for key, count in counts.most_common() if key.startswith(kind)}
+        if fates:
+            kept = fates.pop("kept", 0)
+            reasons = ", ".join(f"{count:,} {fate.replace('_', ' ')}" for fate, count in fates.items())
+            yield f"the LLM's {kind}: {kept:,} kept" + (f"; dropped {reasons}" if fates else "")
+    if tied := counts["pairs_tied_by_order"]:
+        yield f"{tied:,} pairs count as ties, since the verdict changed with their order"

@@ -1,0 +1,100 @@
+"""Concurrent requests to an OpenAI-compatible endpoint."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import openai
+
+from rlmt.config.preferences import Llm
+from rlmt.errors import UserError
+from rlmt.llm.answer import Answer, Keep
+
+_FAILURES_IN_A_ROW = 8
+
+
+class _Pace:
+    """One gate for all requests and their retries, since a rate limit holds for them all."""
+
+    def __init__(self, per_minute: float | None) -> None:
+        self._gap = 60 / per_minute if per_minute else 0
+        self._opens = 0.0
+
+    async def wait(self, _request: object) -> None:
+        while (delay := self._opens - time.monotonic()) > 0:
+            await asyncio.sleep(delay)
+        self._opens = time.monotonic() + self._gap
+
+    def on_retry(self, retry: Any) -> None:
+        if retry.status_code == 429:
+            self._opens = max(self._opens, time.monotonic() + retry.planned_delay)
+
+
+def _answer(completion: Any) -> Answer:
+    # The client does not check what a server sends.
+    try:
+        choice = completion.choices[0]
+        text = (choice.message.content or "").encode(errors="replace").decode()
+    except (AttributeError, IndexError, KeyError, TypeError):
+        raise ValueError("its reply is not a chat completion") from None
+    if choice.finish_reason == "content_filter" or choice.message.refusal:
+        return Answer(text, "refused")
+    return Answer(text, "cut_off" if choice.finish_reason == "length" else "finished")
+
+
+class Endpoint:
+    def __init__(self, settings: Llm, has_answered: bool) -> None:
+        self._settings = settings
+        self._key = os.environ.get(settings.key_variable, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise UserError(f"{settings.key_variable} holds characters that no key has")
+        self._has_answered = has_answered
+        self._failures: dict[str, Exception] = {}
+        self._failures_in_a_row = 0
+        self._gave_up = False
+
+    def ask(self, prompts: list[str], keep: Keep) -> None:
+        asyncio.run(self._ask(iter(prompts), keep))
+        # Where other prompts get answers, a 400 is about the text (a filter, a length limit), and would recur.
+        is_working = self._has_answered and not self._gave_up
+        for prompt, error in reversed(self._failures.items()):
+            if not (is_working and isinstance(error, openai.BadRequestError)):
+                raise UserError(self._explain(error))
+            keep(prompt, Answer("", "refused"))
+
+    async def _ask(self, prompts: Iterator[str], keep: Keep) -> None:
+        settings, pace = self._settings, _Pace(self._settings.requests_per_minute)
+        async with openai.AsyncOpenAI(
+            base_url=settings.endpoint,
+            # Never None, or the client would send OPENAI_API_KEY to whichever endpoint this is.
+            api_key=self._key or "none",
+            timeout=settings.timeout,
+            max_retries=settings.retries,
+            on_retry=pace.on_retry,
+            http_client=openai.DefaultAsyncHttpxClient(event_hooks={"request": [pace.wait]}, follow_redirects=False),
+        ) as client:
+            await asyncio.gather(*(self._work(client, prompts, keep) for _ in range(settings.concurrency)))
+
+    async def _work(self, client: openai.AsyncOpenAI, prompts: Iterator[str], keep: Keep) -> None:
+        options = self._settings.model_dump(include={"model", "max_tokens", "temperature"}, exclude_none=True)
+        # A failure stops no request in flight: those are paid for.
+        while not self._gave_up and (prompt := next(prompts, None)):
+            try:
+                messages: Any = [{"role": "user", "content": prompt}]
+                answer = _answer(await client.chat.completions.create(messages=messages, **options))
+            except (openai.APIError, ValueError) as error:
+                self._failures[prompt] = error
+                self._failures_in_a_row += 1
+                self._gave_up |= self._failures_in_a_row >= _FAILURES_IN_A_ROW
+            else:
+                keep(prompt, answer)
+                self._has_answered, self._failures_in_a_row = True, 0
+
+    def _explain(self, error: Exception) -> str:
+        said = str(error).replace(self._key, "[key]") if self._key else str(error)
+        hint = "The answers so far are stored, and the same command again continues."
+        if isinstance(error, openai.AuthenticationError):
+            hint = f"Put a valid key in the environment variable {self._settings.key_variable}."
+        return f"the LLM at {self._settings.endpoint} failed: {said[:300].rstrip('.')}. {hint}"

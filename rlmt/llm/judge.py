@@ -1,0 +1,51 @@
+"""The LLM ranks candidates, pair by pair and in both orders."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import combinations, permutations
+
+import regex
+
+from rlmt.data.preferences import Item, Ranking
+from rlmt.data.preferences.records import CRITERIA, QUESTIONS
+from rlmt.llm.answer import Answer
+from rlmt.llm.assistant import Assistant
+
+_VERDICT = regex.compile(r"\W*(?:translation )?(a|b|tie)\W*", regex.IGNORECASE)
+_FOR_THE_FIRST = {"a": 1, "tie": 0, "b": -1}
+
+
+def _verdict(answer: Answer, counts: Counter[str]) -> int | None:
+    found = _VERDICT.fullmatch(answer.marked("verdict")[0])
+    fault = answer.fault or (None if found else "chatty")
+    counts[f"verdicts_{fault or 'kept'}"] += 1
+    return _FOR_THE_FIRST[found[1].lower()] if found and not fault else None
+
+
+def judge(assistant: Assistant, items: Sequence[Item], counts: Counter[str]) -> list[Ranking]:
+    """A candidate scores its wins less its losses. One unusable verdict drops the ranking that it belongs to."""
+    tasks = [(item, criterion) for item in items for criterion in CRITERIA[item.purpose]]
+    prompts = [
+        assistant.prompts.fill(
+            "judge", QUESTIONS[criterion], source=item.source, reference=item.reference, first=first, second=second
+        )
+        for item, criterion in tasks
+        for first, second in permutations(item.texts, 2)
+    ]
+    answers, rankings = iter(assistant.ask("judge", prompts)), []
+    for item, criterion in tasks:
+        positions = range(len(item.candidates))
+        verdicts = {pair: _verdict(next(answers), counts) for pair in permutations(positions, 2)}
+        usable = {pair: verdict for pair, verdict in verdicts.items() if verdict is not None}
+        if len(usable) < len(verdicts):
+            continue
+        scores = [0.0 for _ in positions]
+        for first, second in combinations(positions, 2):
+            # Judges favour a position, so a verdict that does not survive the swap is a tie.
+            if usable[first, second] == -usable[second, first]:
+                scores[first] += usable[first, second]
+                scores[second] -= usable[first, second]
+            else:
+                counts["pairs_tied_by_order"] += 1
+        rankings.append(Ranking(item, tuple(scores), assistant.origin, criterion))
+    return rankings

@@ -1,0 +1,157 @@
+"""The `preferences` stage: the model drafts, an LLM revises, and people, the LLM or a metric rank."""
+
+import shlex
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from statistics import fmean
+
+import numpy as np
+
+from rlmt.config.preferences import Preferences
+from rlmt.data.corpus import Corpus
+from rlmt.data.preferences import Candidate, Item, Origin, PreferenceDatabase, Ranking
+from rlmt.data.preferences.exchange import open_preferences, store
+from rlmt.data.preferences.queue import Queue, Request
+from rlmt.data.preferences.records import digest, distinct
+from rlmt.errors import UserError
+from rlmt.languages import LanguagePair
+from rlmt.llm.assistant import Assistant, check_llm, describe
+from rlmt.llm.judge import judge
+from rlmt.llm.refine import refine
+from rlmt.progress import Progress
+from rlmt.rewards.base import Reward, TextGroup
+from rlmt.rewards.overlap import SentenceChrf
+
+Generate = Callable[[list[str]], list[list[str]]]
+_DRAFTS_AT_ONCE = 256
+
+
+class RankingsNeeded(Exception):
+    """No fault: the run waits for people, and the message says how to go on."""
+
+
+def check(settings: Preferences, languages: LanguagePair) -> None:
+    """Finds the user's mistakes before any training is spent on them."""
+    for path in settings.files:
+        if isinstance(earlier := open_preferences(path), PreferenceDatabase):
+            earlier.require(languages)
+    if settings.llm and settings.sources and (settings.refines or settings.ranked_by == "llm"):
+        check_llm(settings.llm, languages)
+
+
+def collect(
+    settings: Preferences,
+    database: PreferenceDatabase,
+    train: Corpus,
+    seed: int,
+    progress: Progress,
+    generate: Generate,
+    reward: Reward | None = None,
+) -> dict[str, int]:
+    """Fills the database, and counts what happened. Calling it again repeats no stored work."""
+    for path in settings.files:
+        if new := store(database, open_preferences(path)):
+            progress.note(f"imported {new:,} preferences from {path}")
+    counts: Counter[str] = Counter()
+    references = _sample(train, settings.sources, seed)
+    items = _draft(settings, database, references, progress, generate)
+    if settings.llm and settings.refines:
+        items = refine(Assistant(settings.llm, database, progress), items, counts)
+    items = [item for item in items if len(item.candidates) > 1]
+    counts.update(sources=len(references), items=len(items))
+
+    # Whoever ranks, people may check items on the page, and then overrule the machine.
+    queue = Queue(database)
+    queue.ask_for("training", _requests(items, settings.twice))
+    if settings.llm and settings.ranked_by == "llm":
+        database.replace_verdicts(items, judge(Assistant(settings.llm, database, progress), items, counts))
+    elif reward and settings.ranked_by == "metric":
+        groups = [_group(item.source, references[item.source], item.texts) for item in items]
+        origin = Origin("metric", str(settings.metric))
+        scored = zip(items, reward.score(groups), strict=True)
+        database.replace_verdicts(items, [Ranking(item, tuple(scores), origin) for item, scores in scored])
+    for line in describe(counts):
+        progress.note(line)
+    if settings.ranked_by == "people":
+        _wait_for_people(queue, settings.enough)
+    return {**counts, **_learnable(database, progress)}
+
+
+def _sample(train: Corpus, size: int, seed: int) -> dict[str, list[str]]:
+    """Distinct sources, those with references first. A larger budget extends a smaller one's sample."""
+    order = np.random.default_rng([seed, 2]).permutation(len(train))
+    order = order[np.argsort(train.reference_counts[order] == 0, kind="stable")]
+    references: dict[str, list[str]] = {}
+    while len(references) < size and len(order):
+        rows, order = np.split(order, [size - len(references)])
+        part = train.take(rows)
+        for source, texts in zip(part.sources, part.references, strict=True):
+            references.setdefault(source, texts)
+    return references
+
+
+def _draft(
+    settings: Preferences,
+    database: PreferenceDatabase,
+    references: dict[str, list[str]],
+    progress: Progress,
+    generate: Generate,
+) -> list[Item]:
+    search = settings.search.model_dump(exclude_defaults=True)
+    keys = {source: digest(source, search) for source in references}
+    drafts = database.recall("drafts")
+    missing = [source for source, key in keys.items() if key not in drafts]
+    for start in range(0, len(missing), _DRAFTS_AT_ONCE):
+        progress.update("draft", start, len(missing))
+        sources = missing[start : start + _DRAFTS_AT_ONCE]
+        new = dict(zip(map(keys.__getitem__, sources), generate(sources), strict=True))
+        database.remember("drafts", new)
+        drafts |= new
+    if missing:
+        progress.update("draft", len(missing), len(missing))
+    origin = Origin("model", "draft")
+    return [
+        Item(source, distinct(Candidate(text, origin) for text in drafts[keys[source]]), next(iter(texts), None))
+        for source, texts in references.items()
+    ]
+
+
+def _group(source: str, references: Sequence[str], texts: Sequence[str]) -> TextGroup:
+    return TextGroup(source, references, texts, [True] * len(texts))
+
+
+def _information(item: Item) -> float:
+    """People teach most where candidates differ much, and yet the reference does not settle which is better."""
+    groups = [_group(item.source, [text], item.texts) for text in (*item.texts, item.reference or "")]
+    *alike, quality = SentenceChrf().score(groups)
+    pairs = combinations(range(len(item.texts)), 2)
+    return fmean(1 - alike[one][other] - abs(quality[one] - quality[other]) for one, other in pairs)
+
+
+def _requests(items: Sequence[Item], twice: float) -> list[Request]:
+    # Items are in random order, so agreement is measured on a fair sample.
+    return [Request(item, 1 + (place < twice * len(items)), _information(item)) for place, item in enumerate(items)]
+
+
+def _wait_for_people(queue: Queue, enough: int | None) -> None:
+    standing = queue.standing("training")
+    needed = min(enough or standing.items, standing.items)
+    if standing.answered < needed:
+        raise RankingsNeeded(
+            f"People have ranked {standing.answered:,} of the {needed:,} items needed. Run\n\n"
+            f"    rlmt label {shlex.quote(str(queue.database.path.parent))}\n\n"
+            "and then this command again. To go on with fewer, add preferences.enough=NUMBER."
+        )
+
+
+def _learnable(database: PreferenceDatabase, progress: Progress) -> dict[str, int]:
+    rankings = [ranking for ranking in database.training_rankings() if any(ranking.pairs())]
+    if not rankings:
+        raise UserError(
+            f"{database.path} holds no ranking but ties: raise preferences.sources, rank another way, or add "
+            "preferences.files"
+        )
+    by_origin = Counter(ranking.origin.kind for ranking in rankings)
+    progress.note("rankings to learn from: " + ", ".join(f"{count:,} {kind}" for kind, count in by_origin.items()))
+    return {f"rankings_by_{kind}": count for kind, count in by_origin.items()}
