@@ -1,5 +1,6 @@
 """Language codes as users write them."""
 
+from functools import cache
 from typing import Annotated
 
 import langcodes
@@ -48,3 +49,18 @@ def english_name(code: str) -> str:
 def script(code: str) -> str:
     """The ISO 15924 script that the language is usually written in, such as `Laoo`."""
     return str(langcodes.get(code).maximize().script)
+
+
+@cache
+def closeness(wanted: str, found: str) -> int:
+    """0 if the tag `found` is not the language `wanted`, 2 if it is exactly that, 1 if one is more specific."""
+    if not langcodes.tag_is_valid(found):
+        return 0
+    ours, theirs = langcodes.get(wanted), langcodes.get(found)
+    # Software says `no` and `nb` for the same written Norwegian.
+    bases = {base_language(wanted), base_language(found)}
+    if (len(bases) > 1 and bases != {"no", "nb"}) or script(wanted) != script(found):
+        return 0
+    if ours.territory and theirs.territory and ours.territory != theirs.territory:
+        return 0
+    return 2 if ours.territory == theirs.territory else 1

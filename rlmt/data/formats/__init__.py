@@ -1,0 +1,7 @@
+"""One module per family of formats. A reader takes (path, languages, reading) and gives rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+Rows = Iterator[tuple[Any, ...]]
+"""Each is (line, source, *references). Source-only text has no references; a missing text is empty or None."""

@@ -1,0 +1,97 @@
+"""Finds the header and the text columns in rows of cells, wherever they came from."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rlmt.data.columns import (
+    choose_columns,
+    describe,
+    missing_columns,
+    names_a_side,
+    parse_label,
+    source_only_column,
+)
+from rlmt.data.corpus import Reading
+from rlmt.data.formats import Rows
+from rlmt.errors import UserError
+from rlmt.languages import LanguagePair
+
+Cells = tuple[int, list[str]]
+"""A line number and its cells."""
+
+HEAD_ROWS = 30
+"""How far down a header may be."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: list[int]
+    width: int
+    description: str
+    header_line: int = 0
+    header: Sequence[str] = ()
+
+
+def _filled(cells: Sequence[str]) -> list[int]:
+    return [index for index, cell in enumerate(cells) if cell.strip()]
+
+
+def find_header(head: Sequence[Cells], languages: LanguagePair, name: str) -> Layout | None:
+    for line, cells in head:
+        if columns := choose_columns(cells, languages, f"{name}, line {line}"):
+            return Layout(columns, len(cells), describe(cells, columns), line, cells)
+    return None
+
+
+def infer_layout(head: Sequence[Cells], languages: LanguagePair, name: str) -> Layout:
+    """For rows in which no header names both sides: source-only text, or two columns in the order asked for."""
+    rows = [(line, cells) for line, cells in head if _filled(cells)]
+    if not rows:
+        raise UserError(f"{name}: no {languages} pairs; it is empty")
+    usual = Counter(len(_filled(cells)) for _, cells in reversed(rows)).most_common(1)[0][0]
+    line, first = next((line, cells) for line, cells in rows if len(_filled(cells)) >= min(usual, 2))
+    if columns := source_only_column(first, languages):
+        return Layout(columns, len(first), describe(first, columns), line, first)
+    if _is_header(first, languages):
+        raise missing_columns(first, languages, f"{name}, line {line}")
+    used = sorted({index for _, cells in rows for index in _filled(cells)})
+    # Ids and scores are the only columns that can be told from text without a name.
+    worded = sorted({i for _, cells in rows for i, cell in enumerate(cells) if any(map(str.isalpha, cell))})
+    columns = used if len(used) == 2 and not (len(worded) == 1 and len(rows) > 2) else worded
+    if len(columns) != 2:
+        line = next((line for line, cells in rows if len(_filled(cells)) > 2), line)
+        raise UserError(
+            f"{name}, line {line}: {len(columns)} column(s) of text and no header; add a first row that names "
+            f"the columns, such as '{languages.source}' and '{languages.target}'"
+        )
+    return Layout(columns, used[-1] + 1, f"no header, column {columns[0] + 1} -> column {columns[1] + 1}")
+
+
+def _is_header(cells: Sequence[str], languages: LanguagePair) -> bool:
+    names = [cell for cell in cells if cell.strip()]
+    tags = {parse_label(name, languages).language for name in names}
+    if len(tags) == 1 and "" not in tags and len(names) > 1:
+        return False  # `English, Englisch` is a pair.
+    # Most short words are some language's three-letter code.
+    all_languages = all(len(tag.partition("-")[0]) == 2 for tag in tags) and len(tags) > 1
+    return all_languages or any(names_a_side(name, languages) for name in names)
+
+
+def select(rows: Iterator[Cells], layout: Layout, name: str, reading: Reading) -> Rows:
+    columns, width, header = layout.columns, layout.width, list(layout.header)
+    for line, cells in rows:
+        if line <= layout.header_line:
+            if line < layout.header_line and _filled(cells):
+                reading.skip("above the header", line)
+        elif cells == header and header:
+            reading.skip("repeating the header", line)
+        else:
+            if len(cells) != width:
+                if _filled(cells[width:]):
+                    raise UserError(
+                        f"{name}, line {line}: {len(cells)} cells, but the table has {width} columns; "
+                        "quote or remove the separator inside the text, or name every column in the header"
+                    )
+                cells = cells + [""] * (width - len(cells))
+            yield (line, *[cells[column] for column in columns])

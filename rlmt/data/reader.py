@@ -1,0 +1,106 @@
+"""The one way in for every corpus."""
+
+import pkgutil
+import tempfile
+from collections.abc import Iterator
+from itertools import islice, zip_longest
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlmt.data.corpus import BATCH_ROWS, SCHEMA, Corpus, Reading
+from rlmt.data.formats import Rows, aligned
+from rlmt.data.lines import MAX_LINE, read_lines, too_long
+from rlmt.data.storage import Batches, map_batches, write_batches
+from rlmt.errors import UserError
+from rlmt.languages import LanguagePair
+
+__all__ = ["read_corpus", "read_lines"]
+
+# Named, so that each format's library is imported only for its own files.
+_READERS = {
+    suffix: f"rlmt.data.formats.{reader}"
+    for reader, suffixes in {
+        "delimited:read_tsv": ".tsv .tab",
+        "delimited:read_csv": ".csv",
+        "records:read_json_lines": ".jsonl .ndjson .json",
+        "records:read_parquet": ".parquet",
+    }.items()
+    for suffix in suffixes.split()
+}
+_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff"
+
+
+def read_corpus(spec: str, languages: LanguagePair) -> Corpus:
+    """`spec` is a file, the stem of aligned files, a sacreBLEU test set or hf:NAME[:CONFIG[:SPLIT]]."""
+    reading = Reading()
+    try:
+        rows = _rows(spec, languages, reading)
+        # The mapping outlives the file's name, so nothing is left behind.
+        with tempfile.NamedTemporaryFile(prefix="rlmt-corpus-") as file:
+            write_batches(Path(file.name), SCHEMA, _batches(rows, spec, reading))
+            store = Batches(map_batches(Path(file.name)))
+    except OSError as error:
+        raise UserError(f"cannot read {spec} into {tempfile.gettempdir()}: {error}") from None
+    if not len(store):
+        found = ", ".join(sorted(reading.languages)) or "none"
+        skipped = "".join(f"; skipped {skip}" for skip in reading.skips())
+        raise UserError(f"{spec}: no {languages} pairs; languages found: {found}{skipped}")
+    return Corpus(spec, store, np.arange(len(store)), reading)
+
+
+def _rows(spec: str, languages: LanguagePair, reading: Reading) -> Rows:
+    path = Path(spec).expanduser()
+    if path.is_file():
+        return _file_rows(path, languages, reading)
+    if paths := aligned.files_of(path, languages):
+        return aligned.read(paths, reading)
+    raise UserError(f"{spec}: no such file")
+
+
+def _file_rows(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in _READERS:
+        return pkgutil.resolve_name(_READERS[suffix])(path, languages, reading)
+    return aligned.read([path], reading)
+
+
+def _batches(rows: Rows, name: str, reading: Reading) -> Iterator[pa.RecordBatch]:
+    while block := list(islice(rows, BATCH_ROWS)):
+        numbers, *columns = zip_longest(*block)
+        lines = np.array(numbers)
+        texts = [_texts(column, lines, name) for column in columns]
+        filled = np.stack([pc.binary_length(column).to_numpy() > 0 for column in texts], axis=1)
+        has_source, has_reference = filled[:, 0], filled[:, 1:].any(axis=1)
+        keep = has_source & has_reference if len(texts) > 1 else has_source
+        for reason, dropped in {
+            "empty": ~has_source & ~has_reference,
+            "with a blank source": ~has_source & has_reference,
+            "with a blank target": has_source & ~keep,
+        }.items():
+            if dropped.any():
+                reading.skip(reason, int(lines[dropped][0]), int(dropped.sum()))
+        entries = np.arange(len(block)) + reading.entries
+        reading.entries += len(block)
+        batch = pa.record_batch([texts[0], _lists(texts[1:], filled[:, 1:]), lines, entries], schema=SCHEMA)
+        yield batch if keep.all() else batch.filter(keep)
+
+
+def _texts(column: tuple[str | None, ...], lines: np.ndarray, name: str) -> pa.Array:
+    try:
+        texts = pa.array(column, pa.large_string()).fill_null("")
+    except UnicodeEncodeError as error:
+        line = lines[column.index(error.object)]
+        raise UserError(f"{name}, line {line}: half of a surrogate pair is not text; remove or complete it") from None
+    if (overlong := pc.binary_length(texts).to_numpy() > MAX_LINE).any():
+        raise too_long(name, lines[overlong][0])
+    return pc.utf8_trim(texts, _PADDING)
+
+
+def _lists(columns: list[pa.Array], filled: np.ndarray) -> pa.Array:
+    """Each row's filled cells, as a list."""
+    rows, which = np.nonzero(filled)
+    values = pa.concat_arrays(columns or [pa.array([], pa.large_string())]).take(which * len(filled) + rows)
+    return pa.ListArray.from_arrays(np.append(0, filled.sum(axis=1).cumsum()).astype(np.int32), values)

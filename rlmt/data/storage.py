@@ -1,0 +1,45 @@
+"""Arrow batches on disk, mapped into memory, so that a corpus costs page cache and not heap."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+
+def write_batches(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+    with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def map_batches(path: Path) -> list[pa.RecordBatch]:
+    with pa.memory_map(str(path)) as file:
+        return pa.ipc.open_file(file).read_all().to_batches()
+
+
+class Batches:
+    """Random access to rows. Arrow's own `take` first joins all batches, which copies the whole."""
+
+    def __init__(self, batches: Sequence[pa.RecordBatch]) -> None:
+        self.batches = list(batches)
+        self._starts = np.cumsum([0, *map(len, batches)])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def take(self, rows: np.ndarray) -> pa.RecordBatch:
+        """`rows` must not be empty."""
+        order = np.argsort(rows, kind="stable")
+        ascending = rows[order]
+        owners = np.searchsorted(self._starts, ascending, side="right") - 1
+        numbers, firsts = np.unique(owners, return_index=True)
+        parts = [
+            self.batches[number].take(wanted - self._starts[number])
+            for number, wanted in zip(numbers, np.split(ascending, firsts[1:]), strict=True)
+        ]
+        joined = parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+        return joined if np.array_equal(rows, ascending) else joined.take(np.argsort(order))
+
+    def column(self, name: str) -> np.ndarray:
+        return np.concatenate([batch[name].to_numpy() for batch in self.batches])
