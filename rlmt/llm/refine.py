@@ -11,12 +11,13 @@ import regex
 from rlmt.data.preferences import Candidate, Item, Origin
 from rlmt.data.preferences.records import distinct
 from rlmt.errors import UserError
-from rlmt.languages import LanguagePair
+from rlmt.languages import LanguagePair, script
 from rlmt.llm.answer import Answer
 from rlmt.llm.assistant import Assistant, describe
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.guards import Guard, Guards
 from rlmt.rewards.overlap import SentenceChrf
+from rlmt.text.forms import readers_form
 
 _PROMPTS = ("refine_steps", "refine_open")
 _FAULTS: dict[Guard, str] = {
@@ -26,8 +27,6 @@ _FAULTS: dict[Guard, str] = {
     "looping": "looping",
     "wrong_size": "wrong_size",
 }
-_LEAST_CHRF = 0.3
-"""A revision that is no closer than this to its draft or reference is about something else."""
 _MARKS_OF_CHAT = (":：", "!！", "(（", "\n", "*", "`", "<")
 _WORD = regex.compile(r"[\p{LC}\p{N}]+|\p{L}")
 _REMARK_WORDS = 4
@@ -59,11 +58,15 @@ class Screen:
 
     def __init__(self, languages: LanguagePair) -> None:
         self._guards = Guards(_FAULTS, languages)
+        self._language = languages.target
+        # A text further than this from draft and reference is about something else. Dense scripts share fewer n-grams.
+        self._least_chrf = 0.15 if script(languages.target) in ("Hans", "Hant", "Jpan", "Kore") else 0.3
 
     def read(self, answer: Answer, source: str, reference: str, draft: str) -> tuple[str, str | None]:
         """The revision, and why it is dropped if it is."""
         text, is_tagged = answer.marked("translation")
-        text = _unquoted(text, [reference, draft])
+        # Drafts have this form, and the reward model must not tell revisions from them by their commas.
+        text = readers_form(_unquoted(text, [reference, draft]), self._language)
         if answer.fault:
             return text, answer.fault
         [guard] = self._guards.faults(TextGroup(source, [reference], [text], [True]))
@@ -77,7 +80,7 @@ class Screen:
         [to_target], [to_source] = SentenceChrf().score(groups)
         if to_source > to_target:
             return text, "wrong_language"
-        return text, "unrelated" if to_target < _LEAST_CHRF else None
+        return text, "unrelated" if to_target < self._least_chrf else None
 
 
 def refine(assistant: Assistant, items: Sequence[Item], counts: Counter[str]) -> list[Item]:

@@ -22,6 +22,7 @@ from rlmt.llm.refine import refine
 from rlmt.progress import Progress
 from rlmt.rewards.base import Reward, TextGroup
 from rlmt.rewards.overlap import SentenceChrf
+from rlmt.text.forms import readers_form
 
 Generate = Callable[[list[str]], list[list[str]]]
 _DRAFTS_AT_ONCE = 256
@@ -54,7 +55,10 @@ def collect(
         if new := store(database, open_preferences(path)):
             progress.note(f"imported {new:,} preferences from {path}")
     counts: Counter[str] = Counter()
-    references = _sample(train, settings.sources, seed)
+    references = {
+        source: [readers_form(text, database.languages.target) for text in texts]
+        for source, texts in _sample(train, settings.sources, seed).items()
+    }
     items = _draft(settings, database, references, progress, generate)
     if settings.llm and settings.refines:
         items = refine(Assistant(settings.llm, database, progress), items, counts)
