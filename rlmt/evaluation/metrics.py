@@ -1,4 +1,4 @@
-"""Corpus BLEU and chrF, by sacreBLEU."""
+"""Corpus BLEU and chrF, by sacreBLEU, on text in the form that readers expect."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import Literal
 from sacrebleu.metrics import BLEU, CHRF
 
 from rlmt.languages import script
+from rlmt.text.forms import readers_form
 
 MetricName = Literal["bleu", "chrf"]
 
@@ -31,8 +32,8 @@ def bleu_tokenizer(language: str) -> str:
 
 
 def corpus_metric(metric: MetricName, references: Sequence[Sequence[str]], language: str) -> BLEU | CHRF:
-    """sacreBLEU's scorer, holding `references`: one or more for each source."""
-    streams = list(zip_longest(*references))
+    """sacreBLEU's scorer, holding `references`: one or more for each source. Give it text in `readers_form`."""
+    streams = list(zip_longest(*([readers_form(text, language) for text in texts] for texts in references)))
     if metric == "chrf":
         return CHRF(references=streams)
     return BLEU(tokenize=bleu_tokenizer(language), force=True, references=streams)
@@ -45,4 +46,5 @@ def corpus_score(
     if len(translations) != len(references):
         raise ValueError(f"{len(translations)} translations for {len(references)} sources")
     scorer = corpus_metric(metric, references, language)
-    return Score(scorer.corpus_score(translations, None).score, str(scorer.get_signature()))
+    formed = [readers_form(text, language) for text in translations]
+    return Score(scorer.corpus_score(formed, None).score, str(scorer.get_signature()))

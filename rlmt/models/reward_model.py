@@ -13,12 +13,15 @@ from transformers.utils import logging
 
 _HEAD_FILE = "head.safetensors"
 _MOST_TOKENS = 512
+# Candidates' mean states differ little, so the head must learn about this much faster than the encoder.
+_HEAD_GAIN = 100
 
 
 @dataclass(frozen=True)
 class EncodedPair:
     ids: list[int]
     segments: list[int]
+    translation_start: int
     truncated: bool
 
 
@@ -33,7 +36,12 @@ class PairTokenizer:
     def encode(self, sources: Sequence[str], translations: Sequence[str]) -> list[EncodedPair]:
         texts = [list(sources), list(translations)] if self.reads_source else [list(translations)]
         encodings = self.tokenizer(*texts, truncation=True, max_length=self._limit).encodings
-        return [EncodedPair(each.ids, each.type_ids, bool(each.overflowing)) for each in encodings]
+        # An empty translation still has the closing token.
+        starts = [[*each.sequence_ids[:-1], len(texts) - 1].index(len(texts) - 1) for each in encodings]
+        return [
+            EncodedPair(each.ids, each.type_ids, start, bool(each.overflowing))
+            for each, start in zip(encodings, starts, strict=True)
+        ]
 
     def can_read(self, texts: Sequence[str]) -> bool:
         """False if much of the text is unknown to the vocabulary, or spelled out as bytes."""
@@ -92,7 +100,7 @@ class RewardModel(nn.Module):
         save_file(self.head.state_dict(), folder / _HEAD_FILE)
 
     def forward(self, pairs: Sequence[EncodedPair]) -> Tensor:
-        """[pairs] raw scores: the head over the mean of the last layer."""
+        """[pairs] raw scores: the head over the mean last state of the translation's tokens."""
         config, device = self.encoder.config, self.head.weight.device
 
         def padded(rows: list[list[int]], filler: int) -> Tensor:
@@ -104,5 +112,9 @@ class RewardModel(nn.Module):
         if getattr(config, "type_vocab_size", 0) > 1:
             inputs["token_type_ids"] = padded([pair.segments for pair in pairs], 0)
         hidden = self.encoder(**inputs).last_hidden_state
-        # Candidates differ in few tokens, and a mean in bf16 would round that away.
-        return (self.head(hidden)[..., 0].float() * mask).sum(dim=1) / mask.sum(dim=1)
+        starts = torch.tensor([[pair.translation_start] for pair in pairs], device=device)
+        pooled = mask * (torch.arange(mask.shape[1], device=device) >= starts)
+        # Candidates differ in few tokens, and bf16 would round that away.
+        with torch.autocast(device.type, enabled=False):
+            by_token = self.head(hidden.to(self.head.weight.dtype))[..., 0].float()
+        return _HEAD_GAIN * (by_token * pooled).sum(dim=1) / pooled.sum(dim=1)

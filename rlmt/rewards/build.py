@@ -71,4 +71,4 @@ def build_reward(spec: RewardSpec, languages: LanguagePair, reward_model: Path |
     """`reward_model` is the run's own, which a bare `reward_model` in the spec means."""
     counts: Counter[str] = Counter()
     parts = [(_build_part(name, languages, reward_model, counts), weight) for name, weight in spec.mix.items()]
-    return MixedReward(parts, Guards(spec.guards, languages), counts)
+    return MixedReward(parts, Guards(spec.guards, languages), languages.target, counts)

@@ -2,23 +2,34 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
 from rlmt.rewards.base import Reward, TextGroup, by_group
 from rlmt.rewards.guards import Guards
+from rlmt.text.forms import readers_form
 
 _MARGIN = 0.1
 
 
 class MixedReward:
-    def __init__(self, parts: Sequence[tuple[Reward, float]], guards: Guards, counts: Counter[str]) -> None:
-        self._parts, self._guards = parts, guards
+    def __init__(
+        self, parts: Sequence[tuple[Reward, float]], guards: Guards, language: str, counts: Counter[str]
+    ) -> None:
+        self._parts, self._guards, self._language = parts, guards, language
         self.counts = counts
         """How often each guard tripped, and how many texts a model `truncated`. The reader may clear it."""
 
+    def _formed(self, texts: Sequence[str]) -> list[str]:
+        return [readers_form(text, self._language) for text in texts]
+
     def score(self, groups: Sequence[TextGroup]) -> list[list[float]]:
+        groups = [
+            replace(group, references=self._formed(group.references), candidates=self._formed(group.candidates))
+            for group in groups
+        ]
         faults = [fault for group in groups for fault in self._guards.faults(group)]
         if not faults:
             return [[] for _ in groups]

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from rlmt.config.rewards import RewardSpec
 from rlmt.errors import UserError
+from rlmt.evaluation.metrics import corpus_score
 from rlmt.languages import language_pair
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward, check_reward, needs_references
@@ -111,3 +112,13 @@ def test_a_spec_survives_being_saved():
 def test_overlap_rewards_do_not_import_torch():
     program = "import sys, rlmt.rewards.build; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("language", "decoded", "reference"),
+    [("zh", "你好，世界！", "你好,世界!"), ("th", "น\u0e49\u0e4d\u0e32ชา", "น\u0e49\u0e33ชา")],
+)
+def test_spellings_that_a_tokenizer_merges_count_as_equal(language, decoded, reference):
+    reward = build_reward(RewardSpec.model_validate("chrf"), language_pair("en", language))
+    assert reward.score([TextGroup("Hello", [reference], [decoded], [True])]) == [[1]]
+    assert corpus_score("chrf", [decoded], [[reference]], language).value == 100

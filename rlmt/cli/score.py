@@ -1,0 +1,78 @@
+"""`rlmt score`: print a reward, one score per line."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import yaml
+from pydantic import ValidationError
+
+from rlmt.config.rewards import RewardSpec
+from rlmt.data.reader import read_corpus, read_lines
+from rlmt.errors import UserError
+from rlmt.languages import language_pair
+from rlmt.rewards.base import TextGroup
+from rlmt.rewards.build import build_reward, check_reward, needs_references
+
+_LINES_AT_ONCE = 512
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "reward",
+        metavar="REWARD",
+        help="bleu, chrf, comet[:MODEL], reward_model:RUN, MODULE:FUNCTION, or a mix such as '{bleu: 1, chrf: 2}'",
+    )
+    parser.add_argument("--data", metavar="CORPUS", required=True, help="the sources, and any references")
+    parser.add_argument(
+        "--translations", metavar="FILE", help="one per line, or - for standard input (default: the corpus's targets)"
+    )
+    parser.add_argument("-s", "--source", required=True, help="the source language")
+    parser.add_argument("-t", "--target", required=True, help="the target language")
+    parser.add_argument("--no-guards", action="store_true", help="do not lower the scores of broken translations")
+
+
+def _read_spec(text: str, with_guards: bool) -> RewardSpec:
+    try:
+        spec = RewardSpec.model_validate(yaml.safe_load(text) if text.startswith("{") else text)
+    except yaml.YAMLError:
+        raise UserError(f"'{text}' is not a mix of rewards such as '{{bleu: 1, chrf: 2}}'") from None
+    except ValidationError as error:
+        raise UserError(f"{text}: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+    return (spec if with_guards else spec.model_copy(update={"guards": ()})).anchored(Path.cwd())
+
+
+def run(arguments: argparse.Namespace) -> None:
+    languages = language_pair(arguments.source, arguments.target)
+    spec = _read_spec(arguments.reward, not arguments.no_guards)
+    corpus = read_corpus(arguments.data, languages)
+    if arguments.translations:
+        lines = list(read_lines(sys.stdin.buffer if arguments.translations == "-" else arguments.translations))
+        translations, references = corpus.align(lines, arguments.translations), corpus.references
+        line_count = len(lines)
+    elif corpus.has_references and not needs_references(spec, languages):
+        translations, references = [texts[0] for texts in corpus.references], [[] for _ in corpus.references]
+        line_count = corpus.reading.entries
+    else:
+        raise UserError("give the translations to be scored, as --translations FILE")
+    check_reward(spec, languages, corpus.has_references, has_reward_model=False)
+    reward = build_reward(spec, languages)
+
+    # A blank pair gets a blank line, so that the scores stay aligned with the input.
+    places = range(len(corpus)) if line_count == len(corpus) else corpus.store.column("entry")[corpus.rows].tolist()
+    total, written = 0.0, 0
+    for start in range(0, len(corpus), _LINES_AT_ONCE):
+        block = range(start, min(start + _LINES_AT_ONCE, len(corpus)))
+        groups = [TextGroup(corpus.sources[i], references[i], [translations[i]], [True]) for i in block]
+        for index, [score] in zip(block, reward.score(groups), strict=True):
+            sys.stdout.write("\n" * (places[index] - written) + f"{score:.6f}\n")
+            total, written = total + score, places[index] + 1
+        sys.stdout.flush()
+    sys.stdout.write("\n" * (line_count - written))
+
+    print(f"mean {total / len(corpus):.4f} over {len(corpus):,} translations", file=sys.stderr)
+    for skip in corpus.reading.skips():
+        print(f"skipped {skip}", file=sys.stderr)
+    for name, count in (+reward.counts).items():
+        effect = "cut to the model's length" if name == "truncated" else f"lowered by the '{name}' guard"
+        print(f"{count:,} {effect}", file=sys.stderr)
