@@ -71,8 +71,13 @@ class Corpus:
         return len(self.rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A dev set that was split off train must not bring all of train along.
-        return Corpus, (self.name, Batches(list(self.batches())), np.arange(len(self)), self.reading)
+        own = self.detach(self.name)
+        return Corpus, (own.name, own.store, own.rows, own.reading)
+
+    def detach(self, name: str) -> "Corpus":
+        """A copy of just these rows, so that a small part does not keep a large corpus alive."""
+        batches = list(self.batches()) or [pa.RecordBatch.from_pylist([], SCHEMA)]
+        return Corpus(name, Batches(batches), np.arange(len(self)), self.reading)
 
     def take(self, indices: Sequence[int] | np.ndarray) -> "Corpus":
         return replace(self, rows=self.rows[np.asarray(indices, dtype=np.int64)])

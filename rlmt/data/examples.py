@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import psutil
@@ -20,6 +20,7 @@ import pyarrow as pa
 from rlmt.data.corpus import Corpus
 from rlmt.data.storage import Batches, map_batches, write_batches
 from rlmt.errors import UserError
+from rlmt.models.codec import Codec
 from rlmt.progress import Progress
 
 FORMAT = 1
@@ -37,15 +38,6 @@ _SCHEMA = pa.schema(
         "target_ids": pa.list_(pa.int32()),
     }
 )
-
-
-class Encoder(Protocol):
-    @property
-    def fingerprint(self) -> str: ...
-
-    def encode_sources(self, texts: Sequence[str]) -> list[list[int]]: ...
-
-    def encode_targets(self, texts: Sequence[str]) -> list[list[int]]: ...
 
 
 @dataclass(frozen=True)
@@ -104,7 +96,7 @@ class Examples:
 
 
 def tokenize(
-    corpus: Corpus, codec: Encoder, cache_folder: Path, max_tokens: int, progress: Progress | None = None
+    corpus: Corpus, codec: Codec, cache_folder: Path, max_tokens: int, progress: Progress | None = None
 ) -> Examples:
     """Reuses the shards that an earlier call finished, even an interrupted one."""
     key = hashlib.sha256(f"{corpus.fingerprint} {codec.fingerprint} {SHARD_ROWS}".encode()).hexdigest()[:16]
@@ -126,7 +118,7 @@ def tokenize(
     return examples
 
 
-def _write_shards(shards: dict[Path, Corpus], codec: Encoder) -> Iterator[int]:
+def _write_shards(shards: dict[Path, Corpus], codec: Codec) -> Iterator[int]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count()
     workers = min(cores, _MAX_WORKERS, len(shards) // _SHARDS_PER_WORKER)
     if workers < 2:
@@ -140,10 +132,10 @@ def _write_shards(shards: dict[Path, Corpus], codec: Encoder) -> Iterator[int]:
         pool.shutdown(cancel_futures=True)
 
 
-_worker_codec: Encoder
+_worker_codec: Codec
 
 
-def _start_worker(codec: Encoder) -> None:
+def _start_worker(codec: Codec) -> None:
     global _worker_codec
     _worker_codec = codec
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -160,7 +152,7 @@ def _write_shard_in_worker(path: Path, part: Corpus) -> int:
     return _write_shard(path, part, _worker_codec)
 
 
-def _write_shard(path: Path, part: Corpus, codec: Encoder) -> int:
+def _write_shard(path: Path, part: Corpus, codec: Codec) -> int:
     pieces = [
         _encode(batch.slice(start, _ENCODE_ROWS), codec)
         for batch in part.batches()
@@ -175,10 +167,13 @@ def _write_shard(path: Path, part: Corpus, codec: Encoder) -> int:
     return len(part)
 
 
-def _encode(batch: pa.RecordBatch, codec: Encoder) -> pa.RecordBatch:
-    references = batch["references"].to_pylist()
-    firsts = [texts[0] for texts in references if texts]
-    encoded = iter(codec.encode_targets(firsts) if firsts else [])
-    target_ids = [next(encoded) if texts else [] for texts in references]
-    source_ids = codec.encode_sources(batch["source"].to_pylist())
-    return pa.record_batch([batch["source"], batch["references"], source_ids, target_ids], schema=_SCHEMA)
+def _encode(batch: pa.RecordBatch, codec: Codec) -> pa.RecordBatch:
+    sources, references = batch["source"].to_pylist(), batch["references"].to_pylist()
+    paired = [index for index, texts in enumerate(references) if texts]
+    alone = [index for index, texts in enumerate(references) if not texts]
+    source_ids, target_ids = codec.encode_pairs([sources[i] for i in paired], [references[i][0] for i in paired])
+    source_ids += codec.encode_sources([sources[index] for index in alone])
+    target_ids += [[]] * len(alone)
+    order = np.argsort(paired + alone)
+    ids = [pa.array(side, pa.list_(pa.int32())).take(order) for side in (source_ids, target_ids)]
+    return pa.record_batch([batch["source"], batch["references"], *ids], schema=_SCHEMA)

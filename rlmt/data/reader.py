@@ -1,5 +1,6 @@
 """The one way in for every corpus."""
 
+import os
 import pkgutil
 import tempfile
 from collections.abc import Iterator
@@ -10,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlmt.data.columns import side
 from rlmt.data.corpus import BATCH_ROWS, SCHEMA, Corpus, Reading
-from rlmt.data.formats import Rows, aligned
+from rlmt.data.formats import Rows, aligned, delimited, named, records
 from rlmt.data.lines import MAX_LINE, read_lines, too_long
 from rlmt.data.storage import Batches, map_batches, write_batches
 from rlmt.errors import UserError
@@ -27,9 +29,14 @@ _READERS = {
         "delimited:read_csv": ".csv",
         "records:read_json_lines": ".jsonl .ndjson .json",
         "records:read_parquet": ".parquet",
+        "spreadsheet:read": ".xlsx .xlsm",
+        "tmx:read": ".tmx",
+        "xliff:read": ".xlf .xliff .sdlxliff .mqxliff .mxliff",
+        "po:read": ".po .pot",
     }.items()
     for suffix in suffixes.split()
 }
+_NOT_TEXT = {".xls", ".ods", ".doc", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".xml", ".sgm", ".html", ".mo"}
 _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff"
 
 
@@ -52,18 +59,32 @@ def read_corpus(spec: str, languages: LanguagePair) -> Corpus:
 
 
 def _rows(spec: str, languages: LanguagePair, reading: Reading) -> Rows:
-    path = Path(spec).expanduser()
+    if spec.startswith("hf:"):
+        return records.read_hub(spec, languages, reading)
+    path = Path(os.path.expanduser(spec))  # noqa: PTH111 (Path's own raises on ~$book.xlsx)
     if path.is_file():
         return _file_rows(path, languages, reading)
-    if paths := aligned.files_of(path, languages):
+    if paths := aligned.files_of(path, languages) or named.files_of(spec, languages):
         return aligned.read(paths, reading)
-    raise UserError(f"{spec}: no such file")
+    raise named.not_found(spec, path, languages)
 
 
 def _file_rows(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _READERS:
         return pkgutil.resolve_name(_READERS[suffix])(path, languages, reading)
+    if suffix in _NOT_TEXT:
+        raise UserError(f"{path}: {suffix} files are not read; unpack it, or save it as xlsx, CSV, TMX or XLIFF (.xlf)")
+    language = aligned.language_in_name(path)
+    if language and side(language, languages) <= 0:
+        raise UserError(
+            f"{path}: by its name this is {language} text, not {languages.source}; "
+            "for line-aligned files, give their name without the language"
+        )
+    # Spreadsheets save tab-separated text as .txt.
+    lines = aligned.first_lines(path)
+    if not language and sum("\t" in line for line in lines) > len(lines) / 2:
+        return delimited.read_tsv(path, languages, reading)
     return aligned.read([path], reading)
 
 

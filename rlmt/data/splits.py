@@ -1,13 +1,15 @@
 """Train, dev and test, kept apart."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from rlmt.config.data import DataConfig
+from rlmt.data.checks import warnings
 from rlmt.data.corpus import Corpus
 from rlmt.data.keys import Keys
 from rlmt.data.reader import read_corpus
+from rlmt.data.report import short_form
 from rlmt.errors import UserError
 from rlmt.languages import LanguagePair
 
@@ -31,7 +33,8 @@ def read_splits(config: DataConfig, languages: LanguagePair, seed: int) -> Split
 
     def read(role: str, spec: str) -> Corpus:
         corpus = read_corpus(spec, languages)
-        notes.append(f"{role} {spec}: {len(corpus):,}")
+        notes.append(f"{role} {spec}: {short_form(corpus)}")
+        notes.extend(f"warning: {spec}: {warning}" for warning in warnings(corpus, languages))
         return corpus
 
     # The small corpora first, so that a mistake in their names shows at once.
@@ -52,7 +55,7 @@ def read_splits(config: DataConfig, languages: LanguagePair, seed: int) -> Split
         notes.append(f"warning: {shared:,} of dev's {len(dev):,} are also in test, so test is not wholly unseen")
 
     if dev is None:
-        dev = replace(train.take(_dev_rows(train, keys, keep, config.dev_size, seed)), name=f"part of {train.name}")
+        dev = train.take(_dev_rows(train, keys, keep, config.dev_size, seed)).detach(f"part of {train.name}")
         before = keep.sum()
         keep &= ~keys.found_in(Keys(dev))
         repeats = before - keep.sum() - len(dev)

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice, repeat
 from pathlib import Path
 
+import langcodes
+
 from rlmt.data.columns import choose_columns, describe, missing_columns, parse_label
 from rlmt.data.corpus import Reading
 from rlmt.data.formats import Rows
@@ -34,6 +36,12 @@ def _is_language(name: str, languages: LanguagePair) -> bool:
     # `tsv`, `csv` and `tmx` are language codes too.
     label = parse_label(name, languages)
     return bool(label.role or label.language) and name.lower() not in ("tsv", "csv", "tmx", "xlf", "pot", "zip")
+
+
+def language_in_name(path: Path) -> str:
+    """`de` for news.de and data_de.txt. Three letters are too often a word, as in new.txt or news.raw."""
+    match = re.search(r"[._]([a-z]{2}([_-][A-Za-z]{2,4})?)$", _ENDING.sub("", path.name))
+    return match[1] if match and langcodes.tag_is_valid(match[1]) else ""
 
 
 def first_lines(path: Path) -> list[str]:

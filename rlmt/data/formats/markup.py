@@ -1,0 +1,129 @@
+"""What TMX and XLIFF share: streaming XML safely, and the text of a segment with inline tags."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lxml import etree
+
+from rlmt.data.lines import open_bytes
+from rlmt.errors import UserError
+
+Element = Any
+
+XML = "{http://www.w3.org/XML/1998/namespace}"
+# Trados embeds source documents of up to 20 MB, in base64, ahead of the first unit.
+_MAX_GAP = 32 << 20
+_CHUNK = 1 << 16
+_CODES = {"bpt", "ept", "it", "ph", "ut", "x", "bx", "ex", "sc", "ec"}
+_GAP_CODE = re.compile(r"\s*(\\[nrt]|\\(par|line|tab)\b|</?(w:)?(br|tab|p|li)\b[^>]*>|&nbsp;|\s)\s*", re.IGNORECASE)
+_GAP_TYPES = {"lb", "pb", "x-tab", "xlf:lb", "xlf:pb"}
+# XML cannot hold NUL, so it marks where a code was.
+_SEAM = re.compile(r"[ \0]*\0[ \0]*")
+_WRAP = re.compile(r"[ \t\n]+")
+
+
+def name_of(element: Element) -> str:
+    return str(element.tag).rpartition("}")[2]
+
+
+def inherited(element: Element, attribute: str) -> str:
+    while element is not None:
+        if (value := element.get(attribute)) is not None:
+            return str(value)
+        element = element.getparent()
+    return ""
+
+
+def units(path: Path, *names: str) -> Iterator[Element]:
+    """Each element of these names, complete and under its ancestors, and freed afterwards."""
+    parser = etree.XMLPullParser(
+        tag=[f"{{*}}{name}" for name in names],
+        resolve_entities="internal",
+        load_dtd=False,
+        no_network=True,
+        huge_tree=True,
+        remove_comments=True,
+        remove_pis=True,
+    )
+    gap, line = 0, 1
+    try:
+        with open_bytes(path) as stream:
+            while chunk := stream.read(_CHUNK):
+                if (gap := gap + len(chunk)) > _MAX_GAP:
+                    raise UserError(
+                        f"{path}, after line {line}: {_MAX_GAP >> 20} MB without a complete <{names[0]}>; "
+                        "export it again with one segment per unit and no embedded files"
+                    )
+                parser.feed(chunk)
+                for _, element in parser.read_events():
+                    gap, line = 0, element.sourceline
+                    yield element
+                    _free_before(element)
+        parser.close()
+        # Beside a DOCTYPE, libxml2 takes an unknown entity for a warning, and leaves its text out.
+        for entry in parser.feed_error_log.filter_types([etree.ErrorTypes.WAR_UNDECLARED_ENTITY]):
+            raise _invalid(path, entry.line, entry.message)
+    except etree.XMLSyntaxError as error:
+        first = next(iter(parser.feed_error_log.filter_from_errors()), None)
+        raise _invalid(path, first.line if first else error.lineno, first.message if first else error.msg) from None
+
+
+def _free_before(element: Element) -> None:
+    while (parent := element.getparent()) is not None:
+        while element.getprevious() is not None:
+            del parent[0]
+        element = parent
+
+
+def _invalid(path: Path, line: int, message: str) -> UserError:
+    if "entity" in message.lower() and "name" not in message:
+        remedy = "write the characters themselves; outside entities are never loaded"
+    elif "encoding" in message.lower():
+        remedy = "save it in the encoding that its first line declares, or else as UTF-8"
+    else:
+        remedy = "repair it there, or export it again"
+    # libxml2 adds advice to programmers after a comma.
+    problem = re.split(r", (see|use|try) ", message.strip())[0]
+    return UserError(f"{path}, line {max(line, 1)}: not valid XML ({problem}); {remedy}")
+
+
+def text_of(element: Element | None) -> str:
+    """Keeps the words in and after inline tags, and leaves out native formatting codes."""
+    if element is None:
+        return ""
+    text = element.text or ""
+    if len(element):
+        text = _SEAM.sub(lambda seam: " " if " " in seam[0] else "", _inline(element))
+    if "\n" in text and inherited(element, f"{XML}space") != "preserve":
+        text = _WRAP.sub(lambda space: " " if "\n" in space[0] else space[0], text)
+    return text
+
+
+def _inline(element: Element) -> str:
+    parts = [element.text or ""]
+    for child in element:
+        name = name_of(child)
+        if name in _CODES:
+            # A <sub> is text within a code, such as a picture's caption or a footnote.
+            captions = "".join(f" {_inline(sub)} " for sub in child)
+            parts.append(f"\0{captions or ' ' * _separates_words(child)}\0")
+        elif name == "cp":
+            parts.append(_code_point(child.get("hex", "")))
+        elif child.get("mtype") != "x-sdl-deleted":
+            parts.append(_inline(child))
+        parts.append(child.tail or "")
+    return "".join(parts)
+
+
+def _separates_words(code: Element) -> bool:
+    native = code.text or code.get("equiv-text") or code.get("equiv") or ""
+    kinds = {code.get("ctype"), code.get("type"), code.get("subType")}
+    return bool(kinds & _GAP_TYPES or _GAP_CODE.fullmatch(native[:200]))
+
+
+def _code_point(digits: str) -> str:
+    valid = re.fullmatch(r"[0-9a-fA-F]{1,6}", digits) and int(digits, 16) <= sys.maxunicode
+    return chr(int(digits, 16)) if valid else "\ufffd"

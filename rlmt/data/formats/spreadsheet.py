@@ -1,0 +1,94 @@
+"""Excel workbooks."""
+
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import openpyxl
+from openpyxl.utils.escape import unescape
+
+from rlmt.data.corpus import Reading
+from rlmt.data.formats import Rows
+from rlmt.data.formats.table import HEAD_ROWS, Cells, Layout, find_header, infer_layout, select
+from rlmt.data.lines import open_bytes
+from rlmt.errors import UserError
+from rlmt.languages import LanguagePair
+
+# Text and its markup pack to about a tenth. Far more is one huge cell, which openpyxl would load whole.
+_MAX_PACKING = 100
+_SMALL = 16 << 20
+
+
+class _NotText(str):
+    """A date, truth value, error or formatted number: what was typed cannot be told from what is stored."""
+
+
+def read(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
+    with open_bytes(path) as stream, warnings.catch_warnings():
+        # They are about styles and extensions.
+        warnings.filterwarnings("ignore", module="openpyxl")
+        try:
+            for part in zipfile.ZipFile(stream).infolist():
+                if part.file_size > max(_SMALL, _MAX_PACKING * part.compress_size):
+                    raise UserError(f"{path}: unpacks to {part.file_size >> 20} MB; put one segment in each cell")
+            with closing(openpyxl.load_workbook(stream, read_only=True, data_only=True)) as book:
+                yield from _read_sheets(book.worksheets, str(path), languages, reading)
+        # openpyxl passes on whatever zipfile, the XML parser or its own validation raise.
+        except (zipfile.BadZipFile, KeyError, IndexError, SyntaxError, TypeError, ValueError) as error:
+            raise UserError(f"cannot read {path} as a workbook ({error}); save it again as xlsx") from None
+
+
+def _read_sheets(sheets: list[Any], path: str, languages: LanguagePair, reading: Reading) -> Rows:
+    heads = {sheet: head for sheet in sheets if (head := _head(sheet))}
+    names = {sheet: f"{path}, sheet '{sheet.title}'" for sheet in heads}
+    layouts: dict[Any, Layout] = {
+        sheet: layout for sheet, head in heads.items() if (layout := find_header(head, languages, names[sheet]))
+    }
+    if not layouts:
+        layouts = {sheet: infer_layout(head, languages, names[sheet]) for sheet, head in heads.items()}
+        if len(layouts) > 1:
+            raise UserError(
+                f"{path}: several sheets and no header; start each sheet of pairs with a row that names the columns, "
+                f"such as '{languages.source}' and '{languages.target}'"
+            )
+    reading.layout = "; ".join(f"sheet '{sheet.title}': {layout.description}" for sheet, layout in layouts.items())
+    for sheet in heads:
+        if sheet not in layouts:
+            reading.skip(f"in sheet '{sheet.title}', which has no such header", 1, sum(1 for _ in _filled(sheet)))
+            continue
+        # A remark beside the table shifts nothing, as a stray separator in a text file does.
+        layout = layouts[sheet]
+        rows = ((line, cells[: layout.width]) for line, cells in _rows(sheet))
+        for row in select(rows, layout, names[sheet], reading):
+            if any(isinstance(text, _NotText) for text in row):
+                reading.skip("with a date, error or formatted number in place of text", row[0])
+            else:
+                yield row
+
+
+def _filled(sheet: Any) -> Iterator[Cells]:
+    return (row for row in _rows(sheet) if "".join(row[1]).strip())
+
+
+def _head(sheet: Any) -> list[Cells]:
+    return list(islice(_filled(sheet), HEAD_ROWS))
+
+
+def _rows(sheet: Any) -> Iterator[Cells]:
+    # Some programs write a wrong size, and openpyxl would stop there.
+    sheet.reset_dimensions()
+    return enumerate(([_text(cell) for cell in row] for row in sheet.iter_rows()), 1)
+
+
+def _text(cell: Any) -> str:
+    if cell.value is None:
+        return ""
+    if cell.data_type == "s":
+        return str(unescape(cell.value))
+    if cell.data_type == "n" and cell.number_format in ("General", "@"):
+        return f"{cell.value:.15g}"
+    return _NotText("0")
