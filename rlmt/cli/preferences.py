@@ -45,14 +45,12 @@ def _import(arguments: argparse.Namespace) -> None:
     opened = [open_preferences(path, arguments.by) for path in arguments.files]
     languages = language_pair(arguments.source, arguments.target) if arguments.source and arguments.target else None
     folder: Path = arguments.folder
-    if not folder.is_file() and not (folder / FILE_NAME).exists():
-        if languages is None:
-            raise UserError(f"{folder} has no preference database yet: give its languages, as in `-s en -t de`")
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UserError(f"cannot make {folder}: {error.strerror}") from None
-    database = PreferenceDatabase(folder, languages)
+    if folder.is_file() or (folder / FILE_NAME).exists():
+        database = PreferenceDatabase(folder, languages)
+    elif languages:
+        database = PreferenceDatabase.in_folder(folder, languages)
+    else:
+        raise UserError(f"{folder} has no preference database yet: give its languages, as in `-s en -t de`")
     for path, records in zip(arguments.files, opened, strict=True):
         print(f"{path}: {store(database, records):,} new preferences", file=sys.stderr)
 
@@ -62,7 +60,4 @@ def _summarise(database: PreferenceDatabase) -> None:
     for noun, records in (("rankings", database.rankings()), ("post-edits", database.post_edits())):
         for origin, count in Counter(record.origin for record in records).most_common():
             print(f"{noun} by {origin.kind} {origin.name}: {count:,}")
-    standing = Queue(database).standing()
-    print(f"answered on the page: {standing.answered:,} of {standing.items:,}")
-    if standing.compared:
-        print(f"agreement between people: {standing.agreed / standing.compared:.0%} of {standing.compared:,} pairs")
+    print(Queue(database).standing())

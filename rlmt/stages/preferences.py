@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from itertools import combinations
 from statistics import fmean
 
-import numpy as np
-
 from rlmt.config.preferences import Preferences
 from rlmt.data.corpus import Corpus
 from rlmt.data.preferences import Candidate, Item, Origin, PreferenceDatabase, Ranking
 from rlmt.data.preferences.exchange import open_preferences, store
 from rlmt.data.preferences.queue import Queue, Request
 from rlmt.data.preferences.records import digest, distinct
+from rlmt.data.preferences.sample import sample_sources
 from rlmt.errors import UserError
 from rlmt.languages import LanguagePair
 from rlmt.llm.assistant import Assistant, check_llm, describe
@@ -22,7 +21,6 @@ from rlmt.llm.refine import refine
 from rlmt.progress import Progress
 from rlmt.rewards.base import Reward, TextGroup
 from rlmt.rewards.overlap import SentenceChrf
-from rlmt.text.forms import readers_form
 
 Generate = Callable[[list[str]], list[list[str]]]
 _DRAFTS_AT_ONCE = 256
@@ -55,10 +53,7 @@ def collect(
         if new := store(database, open_preferences(path)):
             progress.note(f"imported {new:,} preferences from {path}")
     counts: Counter[str] = Counter()
-    references = {
-        source: [readers_form(text, database.languages.target) for text in texts]
-        for source, texts in _sample(train, settings.sources, seed).items()
-    }
+    references = sample_sources(train, settings.sources, seed, database.languages.target)
     items = _draft(settings, database, references, progress, generate)
     if settings.llm and settings.refines:
         items = refine(Assistant(settings.llm, database, progress), items, counts)
@@ -80,19 +75,6 @@ def collect(
     if settings.ranked_by == "people":
         _wait_for_people(queue, settings.enough)
     return {**counts, **_learnable(database, progress)}
-
-
-def _sample(train: Corpus, size: int, seed: int) -> dict[str, list[str]]:
-    """Distinct sources, those with references first. A larger budget extends a smaller one's sample."""
-    order = np.random.default_rng([seed, 2]).permutation(len(train))
-    order = order[np.argsort(train.reference_counts[order] == 0, kind="stable")]
-    references: dict[str, list[str]] = {}
-    while len(references) < size and len(order):
-        rows, order = np.split(order, [size - len(references)])
-        part = train.take(rows)
-        for source, texts in zip(part.sources, part.references, strict=True):
-            references.setdefault(source, texts)
-    return references
 
 
 def _draft(

@@ -57,6 +57,15 @@ class PreferenceDatabase:
         if languages is not None:
             self.require(languages)
 
+    @classmethod
+    def in_folder(cls, folder: Path, languages: LanguagePair) -> "PreferenceDatabase":
+        """Makes the folder too, if need be."""
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"cannot make the folder {folder}: {error.strerror}") from None
+        return cls(folder, languages)
+
     def _create(self, languages: LanguagePair) -> None:
         with self.transaction(write=True) as sql:
             if sql.execute("SELECT 1 FROM sqlite_master").fetchone():
@@ -95,11 +104,13 @@ class PreferenceDatabase:
         with self.transaction(write=True) as sql:
             return insert_rankings(sql, list(rankings))
 
-    def replace_verdicts(self, items: Iterable[Item], rankings: Iterable[Ranking]) -> None:
-        """Puts a judge's or metric's rankings of the items in place of any earlier one's. People's stay."""
+    def replace_verdicts(self, items: Iterable[Item], rankings: Iterable[Ranking], only: Origin | None = None) -> None:
+        """Puts machines' rankings of the items, or `only` one judge's, in place of the earlier ones. People's stay."""
+        rows = [(item.id, only and only.name) for item in items]
         with self.transaction(write=True) as sql:
-            rows = [(item.id,) for item in items]
-            sql.executemany("DELETE FROM rankings WHERE item = ? AND kind IN ('llm', 'metric')", rows)
+            sql.executemany(
+                "DELETE FROM rankings WHERE item = ? AND kind IN ('llm', 'metric') AND name = ifnull(?, name)", rows
+            )
             insert_rankings(sql, list(rankings))
 
     def add_post_edits(self, edits: Iterable[PostEdit]) -> int:

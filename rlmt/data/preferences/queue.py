@@ -60,6 +60,10 @@ class Standing:
     """Pairs of translations that two people have both put in order."""
     agreed: int
 
+    def __str__(self) -> str:
+        agreement = self.compared and f", and agree on {self.agreed / self.compared:.0%} of {self.compared:,} pairs"
+        return f"people have answered {self.answered:,} of {self.items:,} items{agreement or ''}"
+
 
 class Queue:
     def __init__(self, database: PreferenceDatabase) -> None:
