@@ -1,8 +1,6 @@
 """Finds a model, and what it needs to translate. Imports no torch, so that mistakes are reported at once."""
 
-import json
 from pathlib import Path
-from typing import Any
 
 import huggingface_hub
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
@@ -11,6 +9,7 @@ from pydantic import ValidationError
 from rlmt.config.search import Search
 from rlmt.config.section import Section
 from rlmt.errors import UserError
+from rlmt.files import read_json, read_record, write_record
 from rlmt.languages import LanguagePair, english_name, language_pair
 
 CARD_FILE = "rlmt.json"
@@ -28,8 +27,7 @@ class Card(Section):
     search: Search = Search()
 
     def save(self, folder: Path) -> None:
-        stored = {"format": CARD_FORMAT, **self.model_dump(mode="json", exclude={"folder"})}
-        (folder / CARD_FILE).write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
+        write_record(folder / CARD_FILE, CARD_FORMAT, self.model_dump(mode="json", exclude={"folder"}))
 
 
 def open_model(name: str | Path, source: str | None = None, target: str | None = None) -> Card:
@@ -70,22 +68,12 @@ def locate_model(name: str | Path) -> Path:
     raise UserError(f"model '{name}' on the Hugging Face Hub has no PyTorch weights")
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UserError(f"{path}: {error}") from None
-
-
 def _read_card(folder: Path) -> Card | None:
     path = folder / CARD_FILE
     if not path.exists():
         return None
-    stored = read_json(path)
-    if stored.pop("format", None) != CARD_FORMAT:
-        raise UserError(f"{path} is not in format {CARD_FORMAT}: upgrade rlmt to open it")
     try:
-        return Card(folder=folder, **stored)
+        return Card(folder=folder, **read_record(path, CARD_FORMAT))
     except ValidationError as error:
         problem = error.errors()[0]
         raise UserError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None

@@ -41,10 +41,11 @@ class Scores(NamedTuple):
 
 
 class Policy(nn.Module):
-    def __init__(self, family: Family, dtype: torch.dtype, with_value: bool = False) -> None:
+    def __init__(self, family: Family, dtype: torch.dtype, with_value: bool = False, dropout: float = 0) -> None:
         super().__init__()
         self.family, self.compute_dtype = family, dtype
-        self.model = family.model
+        self.model, self._dropout = family.model, dropout
+        self.rate_factors: dict[str, float] = {}
         weight = self.model.get_output_embeddings().weight
         self.vocabulary = len(weight)
         self.head = OutputHead(weight)
@@ -55,6 +56,7 @@ class Policy(nn.Module):
 
     def forward(self, groups: Sequence[TokenGroup], temperature: float = 1.0) -> Scores:
         family, dtype, device = self.family, self.compute_dtype, self.model.device
+        family.dropout = self._dropout if self.training else 0
         forest = build_forest([[[family.start_token, *target[:-1]] for target in group.targets] for group in groups])
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
             sources = PackedSources(family, [group.source for group in groups], dtype)

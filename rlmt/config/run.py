@@ -1,0 +1,61 @@
+"""A whole run."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from rlmt.config.data import DataConfig
+from rlmt.config.preferences import Preferences
+from rlmt.config.resources import Resources
+from rlmt.config.search import Search
+from rlmt.config.section import Section
+from rlmt.config.stages import Ppo, Sft, Simcl
+from rlmt.languages import LanguagePair
+
+StageName = Literal["sft", "simcl", "preferences", "ppo"]
+
+
+class RunConfig(Section):
+    model: str
+    """The start: a hub name, a model folder or a run folder."""
+    languages: LanguagePair
+    """The direction of translation."""
+    data: DataConfig
+    """The corpora."""
+    output: str = Field(min_length=1)
+    """The run folder."""
+    stages: list[StageName] = Field(min_length=1)
+    """In order. Each starts from the model that the one before chose."""
+    seed: NonNegativeInt = 0
+    """Decides the order of the data, every sample and dropout."""
+    prompt: str | None = Field(default=None, pattern=r"\{text\}")
+    """What the model reads, with `{text}` for the source. Unset: the model's usual prompt."""
+    search: Search | None = None
+    """How the tuned model decodes, on dev and afterwards. Unset: as the start model does, or beam 4."""
+    resources: Resources = Resources()
+    """Where and how it runs."""
+    sft: Sft = Sft()
+    """Label-smoothed cross-entropy on the references."""
+    simcl: Simcl = Simcl()
+    """SimCLNMT: rank candidates as the reward does."""
+    preferences: Preferences = Preferences()
+    """Collect rankings of candidates."""
+    ppo: Ppo = Ppo()
+    """Proximal policy optimisation of the reward."""
+
+    @model_validator(mode="after")
+    def _each_stage_once(self) -> Self:
+        if len(set(self.stages)) < len(self.stages):
+            raise ValueError("stages: each can run once; for another round, start a new run from this one")
+        return self
+
+    def anchored(self) -> Self:
+        """With the paths that workers open made absolute, since they do not start in the user's folder."""
+        rewarded = {"simcl": self.simcl, "ppo": self.ppo}
+        return self.model_copy(
+            update={
+                name: section.model_copy(update={"reward": section.reward.anchored(Path.cwd())})  # type: ignore[attr-defined]
+                for name, section in rewarded.items()
+            }
+        )

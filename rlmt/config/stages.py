@@ -1,0 +1,110 @@
+"""The sections of the stages that tune the translator."""
+
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+
+from rlmt.config.rewards import RewardSpec
+from rlmt.config.search import Search
+from rlmt.config.section import Section
+from rlmt.config.training import Training
+
+
+class Lora(Section):
+    rank: PositiveInt = 16
+    """Of the adapter on every linear layer but the output head."""
+    alpha: PositiveFloat = 32
+    """Adapters are scaled by alpha / rank."""
+
+
+class Tuning(Training):
+    metric: Literal["bleu", "chrf"] = "bleu"
+    """The dev score that chooses the stage's model."""
+    freeze_embeddings: bool = False
+    """Keep the token embeddings and the output head as they are."""
+    freeze_layers: NonNegativeInt = 0
+    """Keep this many bottom layers of the encoder, and of the decoder, as they are."""
+    lora: Lora | None = None
+    """Train adapters only (`lora: {}` for the defaults). They are merged into the saved model."""
+
+
+class Sft(Tuning):
+    epochs: PositiveFloat = 3
+    learning_rate: PositiveFloat = 3e-4
+    batch_tokens: PositiveInt = 4096
+    """Source and target tokens per step."""
+    label_smoothing: float = Field(default=0.1, ge=0, lt=1)
+    """Probability that is spread over the other tokens."""
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    """Wherever the architecture has dropout."""
+    average_last: PositiveInt = 1
+    """The mean of the weights at this many last validations also competes on dev."""
+
+
+class Simcl(Tuning):
+    learning_rate: PositiveFloat = 2e-5
+    batch_sources: PositiveInt = 32
+    """Sources per step."""
+    search: Search = Search(method="diverse_beam", candidates=8)
+    """How candidates are made."""
+    reward: RewardSpec = RewardSpec()
+    """What ranks the candidates."""
+    regenerate_every: PositiveInt | None = None
+    """Steps after which the current model makes new candidates. Unset: the start model's are kept."""
+    length_alpha: NonNegativeFloat = 1.5
+    """Alpha in the paper's equation 4."""
+    xent_weight: NonNegativeFloat = 1
+    """Lambda in equation 6. With 0, sources need no reference unless the reward does."""
+    label_smoothing: float = Field(default=0.1, ge=0, lt=1)
+    """Beta in equation 3."""
+    dropout: float = Field(default=0, ge=0, lt=1)
+    """Wherever the architecture has dropout."""
+
+    @field_validator("search", mode="before")
+    @classmethod
+    def _over_defaults(cls, value: Any) -> Any:
+        default = cls.model_fields["search"].default
+        return default.model_dump(exclude_unset=True) | value if isinstance(value, dict) else value
+
+    @field_validator("search")
+    @classmethod
+    def _can_be_ranked(cls, search: Search) -> Search:
+        if search.candidates < 2:
+            raise ValueError("a ranking needs 2 or more candidates")
+        return search
+
+
+class Ppo(Tuning):
+    learning_rate: PositiveFloat = 2e-5
+    batch_sources: PositiveInt = 32
+    """Sources per rollout."""
+    samples: PositiveInt = 4
+    """Samples per source. With several, each reward is taken relative to its source's mean."""
+    temperature: PositiveFloat = 0.8
+    """Of sampling, and of the policy and reference alike."""
+    reward: RewardSpec = RewardSpec()
+    """What scores the samples."""
+    passes: PositiveInt = 1
+    """Passes over each rollout."""
+    minibatches: PositiveInt = 1
+    """Updates per pass."""
+    clip: PositiveFloat = 0.2
+    """How far a token's probability ratio may move from 1."""
+    value_clip: PositiveFloat = 0.2
+    """How far a value may move from its value at the rollout."""
+    value_weight: NonNegativeFloat = 0.1
+    """Weight of the value loss."""
+    value_learning_rate: PositiveFloat = 1e-3
+    """Peak rate of the value head, which starts from zero."""
+    discount: float = Field(default=1, gt=0, le=1)
+    """GAE's gamma."""
+    gae_lambda: float = Field(default=1, ge=0, le=1)
+    """GAE's lambda."""
+    kl_weight: NonNegativeFloat = 0.01
+    """Beta: the penalty per token and nat of divergence from the start model."""
+    kl_target: PositiveFloat | None = None
+    """Nats per translation towards which `kl_weight` adapts. Unset: it stays fixed."""
+    pretrain_weight: NonNegativeFloat = 0.1
+    """Gamma: the weight of cross-entropy on the references, where there are any."""
+    importance_cap: float = Field(default=2, ge=1)
+    """Truncates the weight that corrects for rollout and trainer probabilities differing."""

@@ -1,0 +1,44 @@
+"""The equations of PPO. Losses are per token; sequences are [translations, tokens], zero after their ends."""
+
+import torch
+from torch import Tensor
+
+
+def token_rewards(scores: Tensor, logprobs: Tensor, reference: Tensor, lengths: Tensor, kl_weight: float) -> Tensor:
+    """The KL penalty at every token, and the translation's score at its last."""
+    rewards = -kl_weight * (logprobs - reference)
+    rewards[torch.arange(len(lengths)), lengths - 1] += scores
+    return rewards
+
+
+def generalised_advantages(rewards: Tensor, values: Tensor, discount: float, gae_lambda: float) -> Tensor:
+    advantages = rewards - values
+    advantages[:, :-1] += discount * values[:, 1:]
+    for position in reversed(range(rewards.shape[1] - 1)):
+        advantages[:, position] += discount * gae_lambda * advantages[:, position + 1]
+    return advantages
+
+
+def whiten(values: Tensor) -> Tensor:
+    # The floor keeps rounding noise small when all rewards tie.
+    return (values - values.mean()) / values.std(correction=0).clamp(min=1e-4)
+
+
+def importance_weights(logprobs: Tensor, rollout_logprobs: Tensor, cap: float) -> Tensor:
+    """Corrects for the tokens having been drawn by a slightly different policy."""
+    return (logprobs - rollout_logprobs).exp().clamp(max=cap)
+
+
+def clipped_policy_loss(logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    ratios = (logprobs - old_logprobs).exp()
+    return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
+
+
+def clipped_value_loss(values: Tensor, old_values: Tensor, returns: Tensor, clip: float) -> Tensor:
+    clipped = old_values + (values - old_values).clamp(-clip, clip)
+    return torch.maximum((values - returns) ** 2, (clipped - returns) ** 2) / 2
+
+
+def adapted_kl_weight(weight: float, kl: float, target: float) -> float:
+    """The proportional controller of Ziegler et al. (2019)."""
+    return weight * (1 + 0.1 * max(-0.2, min(0.2, kl / target - 1)))

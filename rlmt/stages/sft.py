@@ -1,0 +1,36 @@
+"""Supervised fine-tuning: label-smoothed cross-entropy on the references."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from rlmt.config.stages import Sft
+from rlmt.data.batching import Batches
+from rlmt.losses.cross_entropy import smoothed_cross_entropy
+from rlmt.models.policy import TokenGroup
+from rlmt.stages.protocols import Figures, Trainer
+from rlmt.stages.tuning import TuningStage, Workbench, usable_rows
+
+
+class SftStage(TuningStage):
+    name = "sft"
+    settings: Sft
+
+    def __init__(self, settings: Sft, bench: Workbench) -> None:
+        rows = usable_rows(bench.examples, needs_references=True)
+        sizes = (bench.examples.source_lengths + bench.examples.target_lengths)[rows]
+        super().__init__(settings, bench, Batches(rows, sizes, settings.batch_tokens, bench.seed))
+
+    def _step(self, trainer: Trainer, index: int) -> Figures:
+        examples = self.bench.examples.take(self.batches[index])
+        groups = [TokenGroup(example.source_ids, [example.target_ids]) for example in examples]
+        tokens = sum(len(example.target_ids) for example in examples)
+
+        def loss(policy: Any, batch: Sequence[TokenGroup]) -> dict[str, Tensor]:
+            scores = policy(batch)
+            smoothing, vocabulary = self.settings.label_smoothing, self.policy.vocabulary
+            smoothed = smoothed_cross_entropy(scores.logprobs, scores.mean_logprobs, smoothing, vocabulary)
+            return {"loss": smoothed.sum() / tokens, "nll": -scores.logprobs.sum() / tokens}
+
+        return trainer.update(groups, loss) | {"tokens": tokens}

@@ -1,0 +1,126 @@
+"""What the stages that tune the translator share: the policy, its weights, and its score on dev."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlmt.config.search import Search
+from rlmt.config.stages import Tuning
+from rlmt.data.batching import Batches
+from rlmt.data.corpus import Corpus
+from rlmt.data.examples import Example, Examples
+from rlmt.errors import UserError
+from rlmt.evaluation.scores import evaluate
+from rlmt.models.adapters import choose_trainable, translator_weights
+from rlmt.models.card import Card
+from rlmt.models.codec import Codec
+from rlmt.models.loading import Weights, load_family, save_translator
+from rlmt.models.policy import Policy
+from rlmt.progress import Progress
+from rlmt.rewards.base import Reward, TextGroup
+from rlmt.stages.loop import stage_steps
+from rlmt.stages.protocols import Figures, Generator, Reference, Trainer
+from rlmt.translator import Candidate
+
+
+@dataclass(frozen=True)
+class Workbench:
+    """What a stage is given."""
+
+    start: Card
+    examples: Examples
+    dev: Corpus
+    seed: int
+    folder: Path
+    progress: Progress
+    generator: Generator
+    reward: Reward | None = None
+    reward_needs_references: bool = True
+    reference: Reference | None = None
+    overlap: bool = False
+    start_scores: Figures | None = None
+    """The start's dev scores, if the stage before has measured them."""
+
+
+class TuningStage:
+    name: str
+
+    def __init__(self, settings: Tuning, bench: Workbench, batches: Batches) -> None:
+        self.settings: Any = settings
+        self.bench, self.batches = bench, batches
+        self.steps = stage_steps(settings, batches.per_epoch)
+        self.metric: str = settings.metric
+        self.state: dict[str, Any] = {"updates": 0}
+        self._codec = Codec(bench.start)
+        self._pushed: int | None = None
+
+    def build(self, device: torch.device, dtype: torch.dtype, recompute_layers: bool) -> Policy:
+        family = load_family(self.bench.start, device)
+        family.recompute_layers = recompute_layers
+        choose_trainable(family, self.settings)
+        self.policy = self._policy(family, dtype)
+        return self.policy
+
+    def _policy(self, family: Any, dtype: torch.dtype) -> Policy:
+        return Policy(family, dtype, dropout=self.settings.dropout)
+
+    def step(self, trainer: Trainer, index: int) -> Figures:
+        figures = self._step(trainer, index)
+        self.state["updates"] += 1
+        return figures
+
+    def _step(self, trainer: Trainer, index: int) -> Figures:
+        raise NotImplementedError
+
+    def weights(self, trainer: Trainer) -> Weights:
+        return translator_weights(trainer.weights(), self.settings.lora)
+
+    def push_weights(self, trainer: Trainer) -> None:
+        """Brings the generator up to date, unless it is."""
+        if self._pushed != self.state["updates"]:
+            weights = self.weights(trainer)
+            trainer.from_leader(lambda: self.bench.generator.load(weights))
+            self._pushed = self.state["updates"]
+
+    def validate(self, trainer: Trainer) -> Figures:
+        if self.bench.start_scores and not self.state["updates"]:
+            return self.bench.start_scores
+        self.push_weights(trainer)
+        return trainer.from_leader(self.dev_scores)
+
+    def dev_scores(self) -> Figures:
+        evaluation = evaluate(self.bench.dev, self._codec, self.bench.generator.candidates)
+        return {name: score.value for name, score in evaluation.scores.items()}
+
+    def export(self, trainer: Trainer, folder: Path) -> None:
+        weights = self.weights(trainer)
+        trainer.from_leader(lambda: save_translator(self.policy.family, weights, self.bench.start, folder))
+
+    def generate(self, examples: Sequence[Example], search: Search, step: int) -> list[list[Candidate]]:
+        seeds = [(self.bench.seed, step, example.index) for example in examples]
+        return self.bench.generator.candidates([example.source for example in examples], search, seeds)
+
+    def rewards(self, examples: Sequence[Example], groups: Sequence[Sequence[Candidate]]) -> list[list[float]]:
+        assert self.bench.reward
+        return self.bench.reward.score(
+            [
+                TextGroup(example.source, example.references, [c.text for c in group], [c.finished for c in group])
+                for example, group in zip(examples, groups, strict=True)
+            ]
+        )
+
+
+def usable_rows(examples: Examples, needs_references: bool) -> np.ndarray:
+    rows = np.flatnonzero(examples.target_lengths) if needs_references else np.arange(len(examples))
+    if not len(rows):
+        raise UserError("data.train has no pair with a reference translation within data.max_tokens")
+    return rows
+
+
+def batches_of_sources(bench: Workbench, count: int, needs_references: bool) -> Batches:
+    rows = usable_rows(bench.examples, needs_references)
+    return Batches(rows, np.ones(len(rows), dtype=np.int32), count, bench.seed)
