@@ -1,0 +1,98 @@
+"""A trainer's state as whole tensors by name, in safetensors files.
+
+DeepSpeed's own checkpoints are pickles, tied to its version, the ZeRO stage and the number of ranks.
+"""
+
+import errno
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state, safe_set_full_optimizer_state
+from deepspeed.zero import GatheredParameters
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+_FILE_BYTES = 1 << 31
+
+
+def whole_parameters(named: Iterable[tuple[str, nn.Parameter]], keep: bool) -> Iterator[tuple[str, Tensor]]:
+    """All ranks must run through this: under ZeRO-3 each holds a part of every parameter."""
+    for name, parameter in named:
+        is_split = hasattr(parameter, "ds_id")
+        with GatheredParameters(parameter, enabled=is_split):
+            whole = parameter.detach().to("cpu", copy=is_split) if keep else None
+        if whole is not None:
+            yield name, whole
+
+
+def save_snapshot(
+    module: nn.Module, optimizer: Any, updates: int, folder: Path, from_leader: Callable[[Callable[[], None]], None]
+) -> None:
+    """Frozen parameters are left out: they come from the start model."""
+    trained = [(name, parameter) for name, parameter in module.named_parameters() if parameter.requires_grad]
+    tensors = {"updates": torch.tensor(updates)}
+    for place, (name, parameter) in enumerate(trained, start=1):
+        if _is_partitioned(parameter):
+            state = [
+                safe_get_full_fp32_param(parameter),
+                *(safe_get_full_optimizer_state(parameter, key) for key in _MOMENTS),
+            ]
+        else:
+            state = [parameter, *(optimizer.state[parameter].get(key, torch.zeros_like(parameter)) for key in _MOMENTS)]
+        tensors |= {
+            f"{kind}/{name}": value.detach().cpu() for kind, value in zip(("value", *_MOMENTS), state, strict=True)
+        }
+        if place == len(trained) or sum(tensor.nbytes for tensor in tensors.values()) > _FILE_BYTES:
+            from_leader(partial(_write, tensors, folder / f"trainer-{place:05}.safetensors"))
+            tensors = {}
+
+
+def load_parameters(module: nn.Module, folder: Path) -> None:
+    """Before the engine partitions them."""
+    stored = _open(folder)
+    for name, parameter in module.named_parameters():
+        if parameter.requires_grad:
+            parameter.detach().copy_(stored(f"value/{name}"))
+
+
+def load_moments(engine: Any, optimizer: Any, folder: Path) -> int:
+    """Returns the number of updates made."""
+    stored = _open(folder)
+    updates = int(stored("updates"))
+    # Adam makes its state at its first step, and under ZeRO for flat partitions that stand in for the parameters.
+    zero = engine.zero_optimization_stage()
+    in_groups = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for tensor in engine.optimizer.fp32_partitioned_groups_flat if zero == 3 else in_groups:
+        step = torch.tensor(float(updates), device=tensor.device)
+        optimizer.state[tensor] = {"step": step, **{key: torch.zeros_like(tensor) for key in _MOMENTS}}
+    if zero in (1, 2):
+        engine.optimizer._lazy_init_hp_params_optimizer_state()
+    for name, parameter in engine.module.named_parameters():
+        for key in _MOMENTS if parameter.requires_grad else ():
+            if zero:
+                safe_set_full_optimizer_state(parameter, stored(f"{key}/{name}"), key)
+            else:
+                optimizer.state[parameter][key].copy_(stored(f"{key}/{name}"))
+    return updates
+
+
+def _is_partitioned(parameter: nn.Parameter) -> bool:
+    return hasattr(parameter, "ds_id") or hasattr(parameter, "_hp_mapping")
+
+
+def _write(tensors: dict[str, Tensor], path: Path) -> None:
+    try:
+        save_file(tensors, path)
+    except SafetensorError as error:
+        raise OSError(errno.EIO, str(error), str(path)) from None
+
+
+def _open(folder: Path) -> Callable[[str], Tensor]:
+    files = [safe_open(path, "pt") for path in folder.glob("trainer-*.safetensors")]
+    homes = {name: file for file in files for name in file.keys()}  # noqa: SIM118
+    return lambda name: homes[name].get_tensor(name)
