@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -50,6 +51,7 @@ for batch_size in (8, 16, 32):
 print(json.dumps(min(runs)))
 """
 
+Work = Callable[[], list[list[float]]]
 Timing = tuple[float, list[float]]
 
 
@@ -64,21 +66,23 @@ def sample_groups(sources: Path, references: Path, count: int) -> list[TextGroup
     ]
 
 
-def timed(work: Callable[[], list[list[float]]], repeats: int) -> Timing:
-    seconds = []
+def timed(works: list[Work], repeats: int) -> list[Timing]:
+    """Takes turns, so that a change in the machine's load falls on all alike."""
+    seconds: list[list[float]] = [[] for _ in works]
+    scores = {}
     for _ in range(repeats):
-        # Training never shows a reward the same batch twice.
-        Tokenizer13a.__call__.cache_clear()
-        TokenizerRegexp.__call__.cache_clear()
-        start = time.perf_counter()
-        scores = work()
-        seconds.append(time.perf_counter() - start)
-    return median(seconds), np.concatenate(scores).tolist()
+        for index, work in enumerate(works):
+            # Training never shows a reward the same batch twice.
+            Tokenizer13a.__call__.cache_clear()
+            TokenizerRegexp.__call__.cache_clear()
+            start = time.perf_counter()
+            scores[index] = work()
+            seconds[index].append(time.perf_counter() - start)
+    return [(median(each), np.concatenate(scores[index]).tolist()) for index, each in enumerate(seconds)]
 
 
-def time_ours(name: str, groups: list[TextGroup], repeats: int, guards: bool = False) -> Timing:
-    reward = build_reward(RewardSpec.model_validate({name: 1, "guards": guards}), LANGUAGES)
-    return timed(lambda: reward.score(groups), repeats)
+def our_work(name: str, groups: list[TextGroup], guards: bool = False) -> Work:
+    return partial(build_reward(RewardSpec.model_validate({name: 1, "guards": guards}), LANGUAGES).score, groups)
 
 
 def report(work: str, ours: Timing, peer: Timing) -> None:
@@ -92,8 +96,7 @@ def compare_overlap(name: str, metric: BLEU | CHRF, groups: list[TextGroup]) -> 
     def one_by_one() -> list[list[float]]:
         return [[metric.sentence_score(text, g.references).score / 100 for text in g.candidates] for g in groups]
 
-    ours = time_ours(name, groups, 9)
-    report(f"sentence {name}, sacreBLEU", ours, timed(one_by_one, 9))
+    report(f"sentence {name}, sacreBLEU", *timed([our_work(name, groups), one_by_one], 15))
 
 
 def compare_comet(groups: list[TextGroup]) -> None:
@@ -102,7 +105,11 @@ def compare_comet(groups: list[TextGroup]) -> None:
         Path(folder, "checkpoints").mkdir()
         command = [str(Path(__file__).parents[1] / ".venv-comet/bin/python"), "-c", COMET_PEER, folder]
         peer = subprocess.run(command, input=json.dumps(samples), stdout=subprocess.PIPE, text=True, check=True)
-        report("COMET, `predict`, both float32", time_ours(f"comet:{folder}", groups, 3), json.loads(peer.stdout))
+        report(
+            "COMET, `predict`, both float32",
+            timed([our_work(f"comet:{folder}", groups)], 3)[0],
+            json.loads(peer.stdout),
+        )
 
 
 def main() -> None:
@@ -116,7 +123,7 @@ def main() -> None:
         groups = sample_groups(arguments.sources, arguments.references, 32)
         compare_overlap("bleu", BLEU(effective_order=True), groups)
         compare_overlap("chrf", CHRF(), groups)
-        seconds, scores = time_ours("bleu", groups, 9, guards=True)
+        [(seconds, scores)] = timed([our_work("bleu", groups, guards=True)], 15)
         print(f"| sentence bleu with all guards | {len(scores) / seconds:,.1f} | | | |")
     if arguments.only != "overlap":
         compare_comet(sample_groups(arguments.sources, arguments.references, COMET_GROUPS))

@@ -1,9 +1,10 @@
 """Sentence BLEU and chrF. The scores are sacreBLEU's, but n-grams are counted for all groups at once, in arrays."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from rlmt.rewards.base import TextGroup, by_group
 Integers = NDArray[np.int64]
 
 _BLEU_ORDERS = 4
+_WORD_WITH_MARKS = re.compile(r"""(["(]*)([^\W_]+(?:(?<!\d)-[^\W_]+)*)([")]*[.,:;!?]?[")]*)""")
 _BETWEEN_HAN = re.compile("(?<=[\u4e00-\u9fa5])(?=[\u4e00-\u9fa5])")
 
 
@@ -85,17 +87,30 @@ class SentenceBleu:
             return _BETWEEN_HAN.split(text)
         return [text.rstrip()] if "\n" in text else text.split()
 
+    def _spell(self, piece: str) -> Sequence[str]:
+        """The piece's tokens. The usual cases go round the tokenizer, which would take most of the time."""
+        if self._tokenizer_name == "13a":
+            if piece.isalnum():
+                return (piece,)
+            if parts := _WORD_WITH_MARKS.fullmatch(piece):
+                return (*parts[1], parts[2], *parts[3])
+        return self._tokenize(piece).split()
+
     def _words(self, texts: Iterable[str]) -> _Rows:
         if self._tokenizer_name == "char":
             return _characters(texts)
         cut = [self._pieces(text) for text in texts]
-        numbers: dict[str, int] = {}
-        spelled = {
-            piece: [numbers.setdefault(word, len(numbers)) for word in self._tokenize(piece).split()]
-            for piece in set(chain.from_iterable(cut))
-        }
-        rows = [list(chain.from_iterable(map(spelled.__getitem__, pieces))) for pieces in cut]
-        return _Rows(np.fromiter(chain.from_iterable(rows), np.int64), _lengths(rows))
+        places: dict[str, int] = defaultdict(count().__next__)
+        pieces = np.fromiter(map(places.__getitem__, chain.from_iterable(cut)), np.int64)
+        spelled = list(map(self._spell, places))
+        numbers: dict[str, int] = defaultdict(count().__next__)
+        words = np.fromiter(map(numbers.__getitem__, chain.from_iterable(spelled)), np.int64)
+
+        # Each piece gives way to its stretch of `words`.
+        sizes = _lengths(spelled)
+        ends = np.append(0, np.cumsum(sizes[pieces]))
+        shifts = np.repeat(np.cumsum(sizes)[pieces] - ends[1:], sizes[pieces])
+        return _Rows(words[np.arange(ends[-1]) + shifts], np.diff(ends[np.cumsum(_lengths(cut))], prepend=0))
 
     def score(self, groups: Sequence[TextGroup]) -> list[list[float]]:
         references, candidates = [group.references for group in groups], [group.candidates for group in groups]

@@ -1,4 +1,4 @@
-from itertools import pairwise
+from itertools import pairwise, product
 
 import pytest
 import sacrebleu
@@ -60,6 +60,12 @@ def test_real_text_scores_as_in_sacrebleu(data_folder, language):
         for index, (line, after) in enumerate(pairwise(lines))
     ]
     assert_equal_to_sacrebleu(pairs, language)
+
+
+def test_short_words_with_marks_are_split_as_in_sacrebleu():
+    words = ["".join(letters) for size in range(1, 6) for letters in product('ä1-.")', repeat=size)]
+    tokenize = sacrebleu.BLEU().tokenizer
+    assert_equal_to_sacrebleu([([tokenize(word)], [word]) for word in words[::5]], "de")
 
 
 def test_tokenizer_follows_the_script():
