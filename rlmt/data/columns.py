@@ -8,7 +8,7 @@ from functools import lru_cache
 import langcodes
 
 from rlmt.errors import UserError
-from rlmt.languages import LanguagePair, closeness
+from rlmt.languages import LanguagePair, base_language, closeness
 
 _SOURCE_WORDS = {"source", "src", "original"}
 _TARGET_WORDS = {"target", "tgt", "trg", "reference", "references", "ref", "refs", "translation"}
@@ -117,6 +117,12 @@ def choose_columns(names: Sequence[str], languages: LanguagePair, where: str) ->
 def names_a_side(name: str, languages: LanguagePair) -> bool:
     label = parse_label(name, languages)
     return bool(label.role or side(label.language, languages))
+
+
+def languages_named(names: Sequence[str], languages: LanguagePair) -> list[str]:
+    """For messages. `id` and most three-letter words are some language's code, and are seldom meant so."""
+    tags = {name: parse_label(name, languages).language for name in names if name.lower() not in _BOOKKEEPING}
+    return [name for name, tag in tags.items() if tag and (side(tag, languages) or len(base_language(tag)) == 2)]
 
 
 def source_only_column(names: Sequence[str], languages: LanguagePair) -> list[int] | None:

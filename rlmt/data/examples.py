@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import pyarrow as pa
 
 from rlmt.data.corpus import Corpus
@@ -118,13 +117,16 @@ def tokenize(
     return examples
 
 
+def _workers(shards: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MAX_WORKERS, shards // _SHARDS_PER_WORKER)
+
+
 def _write_shards(shards: dict[Path, Corpus], codec: Codec) -> Iterator[int]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count()
-    workers = min(cores, _MAX_WORKERS, len(shards) // _SHARDS_PER_WORKER)
-    if workers < 2:
+    if (workers := _workers(len(shards))) < 2:
         yield from (_write_shard(path, part, codec) for path, part in shards.items())
         return
-    # Processes, because Marian's and M2M100's tokenizers are Python code. A fork would inherit held locks.
+    # Processes, because masking and some tokenizers are Python code. A fork would inherit held locks.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (codec,))
     try:
         yield from pool.map(_write_shard_in_worker, shards, shards.values())

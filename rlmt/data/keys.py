@@ -1,4 +1,6 @@
-"""What counts as the same text: equal but for case and spaces."""
+"""What counts as the same text: equal but for case, spaces and Unicode form."""
+
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +11,8 @@ from rlmt.data.corpus import Corpus
 
 def _keys(texts: pa.Array) -> np.ndarray:
     """64-bit hashes, which compare only within one process."""
-    lowered = pc.utf8_lower(texts).cast(pa.large_binary()).to_numpy(zero_copy_only=False)
-    return np.array([hash(text.translate(None, b" \t\r\n")) for text in lowered], dtype=np.int64)
+    folded = (unicodedata.normalize("NFKC", text).lower().encode() for text in texts.to_numpy(zero_copy_only=False))
+    return np.array([hash(text.translate(None, b" \t\r\n")) for text in folded], dtype=np.int64)
 
 
 class Keys:

@@ -52,9 +52,9 @@ def read_corpus(spec: str, languages: LanguagePair) -> Corpus:
     except OSError as error:
         raise UserError(f"cannot read {spec} into {tempfile.gettempdir()}: {error}") from None
     if not len(store):
-        found = ", ".join(sorted(reading.languages)) or "none"
+        found = ", ".join(sorted(reading.languages)) or "none named"
         skipped = "".join(f"; skipped {skip}" for skip in reading.skips())
-        raise UserError(f"{spec}: no {languages} pairs; languages found: {found}{skipped}")
+        raise UserError(f"{spec}: no {languages} pairs; languages found: {found}{skipped or '; it holds no text'}")
     return Corpus(spec, store, np.arange(len(store)), reading)
 
 
@@ -75,16 +75,16 @@ def _file_rows(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
         return pkgutil.resolve_name(_READERS[suffix])(path, languages, reading)
     if suffix in _NOT_TEXT:
         raise UserError(f"{path}: {suffix} files are not read; unpack it, or save it as xlsx, CSV, TMX or XLIFF (.xlf)")
+    # Spreadsheets save tab-separated text as .txt.
+    lines = aligned.first_lines(path)
+    if sum("\t" in line for line in lines) > len(lines) / 2 and not aligned.has_ids(path):
+        return delimited.read_tsv(path, languages, reading)
     language = aligned.language_in_name(path)
     if language and side(language, languages) <= 0:
         raise UserError(
             f"{path}: by its name this is {language} text, not {languages.source}; "
             "for line-aligned files, give their name without the language"
         )
-    # Spreadsheets save tab-separated text as .txt.
-    lines = aligned.first_lines(path)
-    if not language and sum("\t" in line for line in lines) > len(lines) / 2:
-        return delimited.read_tsv(path, languages, reading)
     return aligned.read([path], reading)
 
 

@@ -41,7 +41,8 @@ def report(corpus: Corpus, languages: LanguagePair) -> Iterator[tuple[str, str]]
         if len(side):
             median, high = np.percentile(side, [50, 95])
             yield f"{code} length", f"median {median:,.0f} characters, 95% up to {high:,.0f}, longest {side.max():,}"
-    yield "duplicates", _duplicates(corpus)
+    for duplicates in _duplicates(corpus) or ["none"]:
+        yield "duplicates", duplicates
     if corpus.has_references:
         # The added characters keep short segments, whose ratios swing widely, from counting.
         ratios = np.log((sources / np.median(sources) + 0.2) / (targets / np.median(targets) + 0.2))
@@ -55,14 +56,14 @@ def _count(corpus: Corpus, marked: np.ndarray, what: str) -> str:
     return f"{marked.sum():,} {what} (first at line {corpus.lines[marked.argmax()]:,})"
 
 
-def _duplicates(corpus: Corpus) -> str:
+def _duplicates(corpus: Corpus) -> list[str]:
     keys = Keys(corpus)
-    found = {"repeated sources": _repeats(keys.sources)}
+    found = {"with an earlier source": _repeats(keys.sources)}
     if corpus.has_references:
         firsts = keys.references[np.cumsum(corpus.reference_counts) - corpus.reference_counts]
-        found["repeated pairs"] = _repeats(keys.sources * 31 + firsts)
+        found["with an earlier source and reference"] = _repeats(keys.sources * 31 + firsts)
         found["with the source as its reference"] = keys.sources == firsts
-    return ", ".join(_count(corpus, marked, what) for what, marked in found.items() if marked.any()) or "none"
+    return [_count(corpus, marked, what) for what, marked in found.items() if marked.any()]
 
 
 def _repeats(keys: np.ndarray) -> np.ndarray:
@@ -84,12 +85,16 @@ def tokenizer_losses(corpus: Corpus, languages: LanguagePair, tokenizer: Any) ->
             if tokenizer.unk_token_id in ids or not back:
                 lost[character] = _shown(character)
             elif back != character:
-                changed[character] = f"{_shown(character)}>{''.join(map(_shown, back))}"
+                changed[character] = f"{_shown(character)} as {''.join(map(_shown, back))}"
         for heading, shown in (("lost", lost), ("rewritten", changed)):
             total = sum(counts[character] for character in shown)
             examples = " ".join(list(shown.values())[:_SHOWN_CHARACTERS]) + " ..." * (len(shown) > _SHOWN_CHARACTERS)
-            share = f"{total:,} characters ({total / counts.total():.2%}) of {len(shown):,} kinds: {examples}"
+            share = f"{total:,} characters ({_percent(total / counts.total())}) of {len(shown):,} kinds: {examples}"
             yield f"{code} {heading}", share if shown else "nothing"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else f"{share:.2%}" if share >= 0.0001 else "under 0.01%"
 
 
 def _characters(corpus: Corpus, column: str) -> Counter[str]:

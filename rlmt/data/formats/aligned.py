@@ -7,7 +7,7 @@ from pathlib import Path
 
 import langcodes
 
-from rlmt.data.columns import choose_columns, describe, missing_columns, parse_label
+from rlmt.data.columns import choose_columns, describe
 from rlmt.data.corpus import Reading
 from rlmt.data.formats import Rows
 from rlmt.data.lines import read_lines
@@ -18,29 +18,27 @@ _ID = re.compile(r"([\w.:-]*\d[\w.:-]*) *(?:\t|$)", re.ASCII)
 _ENDING = re.compile(r"(\.txt)?(\.gz)?$", re.IGNORECASE)
 
 
+def neighbours(stem: Path) -> dict[Path, str]:
+    """The files of a stem such as `train` (train.en) or `data` (data_en.txt), each with the rest of its name."""
+    named = re.compile(re.escape(stem.name) + r"[._-].")
+    paths = {path.name: path for path in sorted(stem.parent.glob("*")) if named.match(path.name) and path.is_file()}
+    return {
+        path: _ENDING.sub("", name[len(stem.name) + 1 :])
+        for name, path in paths.items()
+        # `gunzip --keep` leaves both.
+        if not (name.endswith(".gz") and name[:-3] in paths)
+    }
+
+
 def files_of(stem: Path, languages: LanguagePair) -> list[Path]:
-    """The source file and reference files of a stem such as `train` (train.en) or `data` (data_en.txt), if any."""
-    named = re.compile(re.escape(stem.name) + r"[._-](.+)")
-    files = {path.name: path for path in sorted(stem.parent.glob("*")) if named.match(path.name) and path.is_file()}
-    # `gunzip --keep` leaves both.
-    paths = [path for name, path in files.items() if not (name.endswith(".gz") and name[:-3] in files)]
-    names = [_ENDING.sub("", path.name[len(stem.name) + 1 :]) for path in paths]
-    if chosen := choose_columns(names, languages, f"{stem}.*"):
-        return [paths[index] for index in chosen]
-    if found := [name for name in names if _is_language(name, languages)]:
-        raise missing_columns(found, languages, f"{stem}.*")
-    return []
-
-
-def _is_language(name: str, languages: LanguagePair) -> bool:
-    # `tsv`, `csv` and `tmx` are language codes too.
-    label = parse_label(name, languages)
-    return bool(label.role or label.language) and name.lower() not in ("tsv", "csv", "tmx", "xlf", "pot", "zip")
+    """The source file and the reference files, if it has both."""
+    found = neighbours(stem)
+    return [list(found)[index] for index in choose_columns(list(found.values()), languages, f"{stem}.*") or []]
 
 
 def language_in_name(path: Path) -> str:
     """`de` for news.de and data_de.txt. Three letters are too often a word, as in new.txt or news.raw."""
-    match = re.search(r"[._]([a-z]{2}([_-][A-Za-z]{2,4})?)$", _ENDING.sub("", path.name))
+    match = re.search(r"[._]([a-z]{2}([_-]([A-Z]{2}|[A-Z][a-z]{3}))?)$", _ENDING.sub("", path.name))
     return match[1] if match and langcodes.tag_is_valid(match[1]) else ""
 
 
@@ -55,7 +53,12 @@ def has_ids(path: Path) -> bool:
 
 
 def read(paths: Sequence[Path], reading: Reading) -> Rows:
-    by_id = all(map(has_ids, paths))
+    with_ids = [path for path in paths if has_ids(path)]
+    by_id = bool(with_ids)
+    if by_id and (without := [path for path in paths if path not in with_ids]):
+        raise UserError(
+            f"{with_ids[0]} starts its lines with an id and a tab, and {without[0]} does not; make them alike"
+        )
     files = describe([path.name for path in paths], range(len(paths)))
     reading.layout = f"{'lines with ids' if by_id else 'lines'}: {files}"
     return _by_id(paths, reading) if by_id else _by_line(paths)

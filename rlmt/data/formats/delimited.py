@@ -2,15 +2,14 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from functools import cache
 from pathlib import Path
 
 from rlmt.data.corpus import Reading
 from rlmt.data.formats import Rows
-from rlmt.data.formats.table import HEAD_ROWS, Cells, find_header, infer_layout, select
+from rlmt.data.formats.table import Cells, find_header, head_of, infer_layout, select
 from rlmt.data.lines import HIDE_LINE_ENDS, MAX_LINE, SHOW_LINE_ENDS, read_lines
 from rlmt.errors import UserError
 from rlmt.languages import LanguagePair
@@ -31,10 +30,10 @@ def read_csv(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
 
 def _read(path: Path, separators: str, languages: LanguagePair, reading: Reading) -> Rows:
     name = str(path)
-    quoted_tabs = _quotes_like_a_spreadsheet(path)
+    quoted_tabs = cache(lambda: _quotes_like_a_spreadsheet(path))
 
     def rows(separator: str) -> Iterator[Cells]:
-        if separator == "\t" and not quoted_tabs:
+        if separator == "\t" and not quoted_tabs():
             return enumerate((line.split("\t") for line in read_lines(path)), 1)
         return _quoted_rows(path, separator)
 
@@ -43,30 +42,31 @@ def _read(path: Path, separators: str, languages: LanguagePair, reading: Reading
         head = heads[separator] = []
         # A wrong separator trips over quotes. The right one's error comes again when the rows are read.
         with suppress(_BrokenQuotes):
-            head.extend(islice((row for row in rows(separator) if "".join(row[1]).strip()), HEAD_ROWS))
+            head.extend(head_of(rows(separator)))
         if layout := find_header(head, languages, name):
             break
     else:
         separator = _even_separator(heads, name)
-        head = list(islice((row for row in rows(separator) if "".join(row[1]).strip()), HEAD_ROWS))
-        layout = infer_layout(head, languages, name)
-    quoting = ", quoted" if separator == "\t" and quoted_tabs else ""
+        layout = infer_layout(list(head_of(rows(separator))), languages, name)
+    quoting = ", quoted" if separator == "\t" and quoted_tabs() else ""
     reading.layout = f"{_SEPARATORS[separator]}-separated{quoting}: {layout.description}"
-    return select(rows(separator), layout, name, reading)
+    return select(rows(separator), layout, name, languages, reading)
 
 
 def _even_separator(heads: dict[str, list[Cells]], name: str) -> str:
     """Without a header: the separator that splits most rows. Text holds commas, but hardly ever tabs."""
     usual = next(iter(heads))
-    splits = {separator: sum(len(cells) > 1 for _, cells in head) for separator, head in heads.items()}
-    if usual == "\t" or splits["\t"] > len(heads["\t"]) / 2:
+    widths = {separator: [len(cells) for _, cells in head] for separator, head in heads.items()}
+    splits = {separator: sum(width > 1 for width in row_widths) for separator, row_widths in widths.items()}
+    most = max(map(len, widths.values())) / 2
+    if usual == "\t" or splits["\t"] > most:
         return "\t"
-    best = [separator for separator, rows in splits.items() if rows == max(splits.values())]
-    even = [separator for separator in best if len({len(cells) for _, cells in heads[separator]}) == 1] or best
-    if len(even) > 1 and splits[even[0]]:
-        choices = " or ".join(repr(separator) for separator in even)
+    best = [separator for separator, rows in splits.items() if rows == max(splits.values()) > most]
+    even = [separator for separator in best if len(set(widths[separator])) == 1] or best or [usual]
+    if len(even) > 1:
+        choices = " or ".join(map(repr, even))
         raise UserError(f"{name}, line 1: the separator could be {choices}; add a first row that names the columns")
-    return even[0] if splits[even[0]] else usual
+    return even[0]
 
 
 class _BrokenQuotes(UserError):
@@ -98,35 +98,40 @@ def _quoted_rows(path: Path, separator: str) -> Iterator[Cells]:
 
 def _quotes_like_a_spreadsheet(path: Path) -> bool:
     """Whether quotes in tab-separated text are syntax: all of them must fit that, and some must fit nothing else."""
-    widths: Counter[int] = Counter()
-    widths_with_breaks = set()
-    proven, all_quoted = False, True
-    lines = read_lines(path)
-    for row in lines:
-        if '"' not in row:
-            if row.strip():
-                widths[row.count("\t") + 1] += 1
-                all_quoted = False
-            continue
-        parts, size, is_open = [row], len(row), row.count('"') % 2
+    widest, widths_with_breaks = 2, set()
+    rows = quoted = quoted_for_commas = 0
+    has_doubled = has_bare_words = has_bare_comma = False
+    for row in _balanced(read_lines(path)):
+        bare, insides = row, []
+        if '"' in row:
+            if not _QUOTED_ROW.fullmatch(row):
+                return False
+            bare, insides = re.sub(_QUOTED, "", row), [cell[1:-1] for cell in re.findall(_QUOTED, row)]
+        width = bare.count("\t") + 1
+        if broken := [inside for inside in insides if "\n" in inside or "\t" in inside]:
+            # A cell with both is what a swallowed row looks like.
+            if any("\n" in inside and "\t" in inside for inside in broken):
+                return False
+            widths_with_breaks.add(width)
+        else:
+            widest = max(widest, width)
+        if insides:
+            has_doubled |= any('""' in inside for inside in insides)
+            rows, quoted = rows + 1, quoted + len(insides)
+            quoted_for_commas += sum("," in inside for inside in insides)
+        has_bare_words = has_bare_words or any(map(str.isalpha, bare))
+        has_bare_comma |= "," in bare
+    if widths_with_breaks:
+        return widths_with_breaks == {widest}
+    # Some programs quote all text. Excel quotes exactly the cells with a comma.
+    return has_doubled or (rows > 1 and not has_bare_words) or (quoted == quoted_for_commas > 2 and not has_bare_comma)
+
+
+def _balanced(lines: Iterator[str]) -> Iterator[str]:
+    """Joins a line that leaves a quote open with those that follow."""
+    for line in lines:
+        parts, size, is_open = [line], len(line), line.count('"') % 2
         while is_open and size < MAX_LINE and (more := next(lines, None)) is not None:
             parts.append(more)
             size, is_open = size + len(more) + 1, is_open ^ more.count('"') % 2
-        row = "\n".join(parts)
-        if not _QUOTED_ROW.fullmatch(row):
-            return False
-        insides = [cell[1:-1] for cell in re.findall(_QUOTED, row)]
-        # Such a cell is what a swallowed row looks like.
-        if any("\n" in inside and "\t" in inside for inside in insides):
-            return False
-        width = re.sub(_QUOTED, "", row).count("\t") + 1
-        widths[width] += 1
-        if any("\n" in inside or "\t" in inside for inside in insides):
-            widths_with_breaks.add(width)
-        is_first = widths.total() == 1
-        all_quoted &= len(insides) == width
-        is_header = is_first and len(insides) == width > 1 and all(re.fullmatch(r"[\w-]+", text) for text in insides)
-        proven |= is_header or any('""' in inside for inside in insides)
-    if widths_with_breaks:
-        return widths_with_breaks == {max(widths)} and max(widths) > 1
-    return proven or (all_quoted and widths.total() > 2)
+        yield "\n".join(parts)

@@ -3,6 +3,8 @@
 import difflib
 from pathlib import Path
 
+from rlmt.data.columns import languages_named
+from rlmt.data.formats import aligned
 from rlmt.errors import UserError
 from rlmt.languages import LanguagePair, closeness
 
@@ -31,6 +33,8 @@ def files_of(name: str, languages: LanguagePair) -> list[Path]:
 def not_found(spec: str, path: Path, languages: LanguagePair) -> UserError:
     from sacrebleu.dataset import DATASETS
 
+    if found := languages_named(list(aligned.neighbours(path).values()), languages):
+        return UserError(f"{spec}: no {languages} pairs; languages found in files of that stem: {', '.join(found)}")
     if path.is_dir():
         return UserError(f"{spec} is a folder; give a file in it, or the stem that its aligned files share")
     neighbours = {str(Path(spec).with_name(name)) for file in path.parent.glob("*") for name in (file.name, file.stem)}

@@ -10,7 +10,7 @@ import polib
 from rlmt.data.columns import parse_label
 from rlmt.data.corpus import Reading
 from rlmt.data.formats import Rows
-from rlmt.data.lines import HIDE_LINE_ENDS, SHOW_LINE_ENDS, open_bytes, read_lines
+from rlmt.data.lines import HIDE_LINE_ENDS, MAX_LINE, SHOW_LINE_ENDS, open_bytes, read_lines, too_long
 from rlmt.errors import UserError
 from rlmt.languages import LanguagePair, closeness
 
@@ -43,10 +43,12 @@ def read(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
 def _plain_lines(path: Path, reading: Reading) -> list[str]:
     """Only flags and whole strings. polib refuses `#note`, loses an entry to a last comment, and trusts quotes."""
     lines: list[str] = []
-    flag_line = None
+    flag_line, size = None, 0
     for number, raw in enumerate(read_lines(path, _charset(path)), 1):
         line = raw.strip()
         if match := _STRING_LINE.fullmatch(line):
+            if (size := len(line) + (0 if match[1] else size)) > MAX_LINE:
+                raise too_long(path, number)
             if flag_line is not None:
                 lines[flag_line], flag_line = "#, fuzzy", None
             lines.append(f"{match[1] or ''} {match[2].translate(HIDE_LINE_ENDS)}")

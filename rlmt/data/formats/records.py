@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from rlmt.data.columns import choose_columns, describe, missing_columns, parse_label, source_only_column
+from rlmt.data.columns import choose_columns, describe, languages_named, missing_columns, source_only_column
 from rlmt.data.corpus import BATCH_ROWS, Reading
 from rlmt.data.formats import Rows
 from rlmt.data.lines import read_lines
@@ -15,6 +17,8 @@ from rlmt.errors import UserError
 from rlmt.languages import LanguagePair
 
 Records = Iterable[tuple[int, dict[str, Any]]]
+
+_HEAD_RECORDS = 1000
 
 
 def read_json_lines(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
@@ -65,37 +69,34 @@ def _records(batches: Iterator[Any]) -> Records:
 
 
 def _select(records: Records, kind: str, name: str, languages: LanguagePair, reading: Reading) -> Rows:
-    chosen: dict[tuple[str, ...], list[str]] = {}
-    sources_alone: list[tuple[int, Any]] = []
-    unusable = None
-    for line, record in records:
-        if isinstance(nested := record.get("translation"), dict):
-            record = nested
-        names = tuple(record)
-        if (keys := chosen.get(names)) is None:
-            where = f"{name}, line {line}"
-            columns = choose_columns(names, languages, where) or source_only_column(names, languages) or []
-            keys = chosen[names] = [names[column] for column in columns]
-            if len(keys) > 1 or (keys and not reading.layout):
-                reading.layout = f"{kind}: {describe(names, columns)}"
-            if not keys:
-                unusable = unusable or missing_columns(names, languages, where)
-            reading.languages.update(key for key in names if parse_label(key, languages).language and key != "id")
-        if not keys:
+    @lru_cache
+    def keys_of(names: tuple[str, ...]) -> list[str]:
+        reading.languages.update(languages_named(names, languages))
+        columns = choose_columns(names, languages, name) or source_only_column(names, languages) or []
+        return [names[column] for column in columns]
+
+    flat = (
+        (line, nested if isinstance(nested := record.get("translation"), dict) else record) for line, record in records
+    )
+    # Among pairs, a record without a target is untranslated. Otherwise this is source-only text.
+    head = list(islice(flat, _HEAD_RECORDS))
+    usual = max((keys_of(tuple(record)) for _, record in head), key=len, default=[])
+    if usual:
+        reading.layout = f"{kind}: {describe(usual, range(len(usual)))}"
+    for line, record in chain(head, flat):
+        if not (keys := keys_of(tuple(record))):
             reading.skip("without both languages", line)
             continue
+        if not usual:
+            usual, reading.layout = keys, f"{kind}: {describe(keys, range(len(keys)))}"
+        if len(keys) > 1 == len(usual):
+            raise UserError(f"{name}, line {line}: a pair after source-only text; keep them in separate files")
         texts = [record[key] for key in keys]
-        if not all(type(text) is str for text in texts):
+        if set(map(type, texts)) != {str}:
             texts = _flatten(texts, f"{name}, line {line}")
-        if len(keys) > 1:
-            yield (line, *texts)
-        else:
-            sources_alone.append((line, texts[0]))
-    if unusable and not any(chosen.values()):
-        raise unusable
-    # Among pairs, a record without its target key is untranslated. Only the end of the file tells.
-    among_pairs = any(len(keys) > 1 for keys in chosen.values())
-    yield from ((*row, "") if among_pairs else row for row in sources_alone)
+        yield (line, *texts, "") if len(keys) == 1 < len(usual) else (line, *texts)
+    if head and not usual:
+        raise missing_columns(sorted({*head[0][1], *reading.languages}), languages, f"{name}, line {head[0][0]}")
 
 
 def _flatten(values: list[Any], where: str) -> list[str | None]:

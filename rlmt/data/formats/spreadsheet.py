@@ -4,7 +4,6 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from openpyxl.utils.escape import unescape
 
 from rlmt.data.corpus import Reading
 from rlmt.data.formats import Rows
-from rlmt.data.formats.table import HEAD_ROWS, Cells, Layout, find_header, infer_layout, select
+from rlmt.data.formats.table import Cells, Layout, find_header, head_of, infer_layout, select
 from rlmt.data.lines import open_bytes
 from rlmt.errors import UserError
 from rlmt.languages import LanguagePair
@@ -43,7 +42,7 @@ def read(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
 
 
 def _read_sheets(sheets: list[Any], path: str, languages: LanguagePair, reading: Reading) -> Rows:
-    heads = {sheet: head for sheet in sheets if (head := _head(sheet))}
+    heads = {sheet: head for sheet in sheets if (head := list(head_of(_rows(sheet))))}
     names = {sheet: f"{path}, sheet '{sheet.title}'" for sheet in heads}
     layouts: dict[Any, Layout] = {
         sheet: layout for sheet, head in heads.items() if (layout := find_header(head, languages, names[sheet]))
@@ -58,24 +57,17 @@ def _read_sheets(sheets: list[Any], path: str, languages: LanguagePair, reading:
     reading.layout = "; ".join(f"sheet '{sheet.title}': {layout.description}" for sheet, layout in layouts.items())
     for sheet in heads:
         if sheet not in layouts:
-            reading.skip(f"in sheet '{sheet.title}', which has no such header", 1, sum(1 for _ in _filled(sheet)))
+            filled = sum(any(cells) for _, cells in _rows(sheet))
+            reading.skip(f"in sheet '{sheet.title}', which has no such header", heads[sheet][0][0], filled)
             continue
         # A remark beside the table shifts nothing, as a stray separator in a text file does.
         layout = layouts[sheet]
         rows = ((line, cells[: layout.width]) for line, cells in _rows(sheet))
-        for row in select(rows, layout, names[sheet], reading):
+        for row in select(rows, layout, names[sheet], languages, reading):
             if any(isinstance(text, _NotText) for text in row):
                 reading.skip("with a date, error or formatted number in place of text", row[0])
             else:
                 yield row
-
-
-def _filled(sheet: Any) -> Iterator[Cells]:
-    return (row for row in _rows(sheet) if "".join(row[1]).strip())
-
-
-def _head(sheet: Any) -> list[Cells]:
-    return list(islice(_filled(sheet), HEAD_ROWS))
 
 
 def _rows(sheet: Any) -> Iterator[Cells]:

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from rlmt.data.columns import (
     choose_columns,
     describe,
+    languages_named,
     missing_columns,
     names_a_side,
     parse_label,
@@ -20,7 +22,7 @@ from rlmt.languages import LanguagePair
 Cells = tuple[int, list[str]]
 """A line number and its cells."""
 
-HEAD_ROWS = 30
+_HEAD_ROWS = 30
 """How far down a header may be."""
 
 
@@ -37,16 +39,27 @@ def _filled(cells: Sequence[str]) -> list[int]:
     return [index for index, cell in enumerate(cells) if cell.strip()]
 
 
+def head_of(rows: Iterator[Cells]) -> Iterator[Cells]:
+    return islice((row for row in rows if _filled(row[1])), _HEAD_ROWS)
+
+
 def find_header(head: Sequence[Cells], languages: LanguagePair, name: str) -> Layout | None:
-    for line, cells in head:
-        if columns := choose_columns(cells, languages, f"{name}, line {line}"):
-            return Layout(columns, len(cells), describe(cells, columns), line, cells)
-    return None
+    found = [
+        Layout(columns, len(cells), describe(cells, columns), line, cells)
+        for line, cells in head
+        if (columns := choose_columns(cells, languages, f"{name}, line {line}"))
+    ]
+
+    def doubt(layout: Layout) -> int:
+        # Two languages are surest. A role beside a language may be a title such as `Source, en`.
+        named = [bool(parse_label(layout.header[column], languages).language) for column in layout.columns[:2]]
+        return 0 if all(named) else 2 if any(named) else 1
+
+    return min(found, key=doubt, default=None)
 
 
-def infer_layout(head: Sequence[Cells], languages: LanguagePair, name: str) -> Layout:
+def infer_layout(rows: Sequence[Cells], languages: LanguagePair, name: str) -> Layout:
     """For rows in which no header names both sides: source-only text, or two columns in the order asked for."""
-    rows = [(line, cells) for line, cells in head if _filled(cells)]
     if not rows:
         raise UserError(f"{name}: no {languages} pairs; it is empty")
     usual = Counter(len(_filled(cells)) for _, cells in reversed(rows)).most_common(1)[0][0]
@@ -78,7 +91,8 @@ def _is_header(cells: Sequence[str], languages: LanguagePair) -> bool:
     return all_languages or any(names_a_side(name, languages) for name in names)
 
 
-def select(rows: Iterator[Cells], layout: Layout, name: str, reading: Reading) -> Rows:
+def select(rows: Iterator[Cells], layout: Layout, name: str, languages: LanguagePair, reading: Reading) -> Rows:
+    reading.languages.update(languages_named(layout.header, languages))
     columns, width, header = layout.columns, layout.width, list(layout.header)
     for line, cells in rows:
         if line <= layout.header_line:
