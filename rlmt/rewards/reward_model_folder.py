@@ -5,17 +5,14 @@ from pathlib import Path
 from pydantic import BaseModel, PositiveFloat, ValidationError
 
 from rlmt.errors import UserError
+from rlmt.files import read_record, write_record
 from rlmt.languages import LanguagePair, base_language
 
 _FILE = "reward_model.json"
-_VERSION = 1
+_FORMAT = 1
 
 
-class _Versioned(BaseModel):
-    version: int = _VERSION
-
-
-class RewardModelInfo(_Versioned):
+class RewardModelInfo(BaseModel):
     languages: LanguagePair
     reads_source: bool
     mean: float
@@ -23,7 +20,7 @@ class RewardModelInfo(_Versioned):
     deviation: PositiveFloat
 
     def write(self, folder: Path) -> None:
-        (folder / _FILE).write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        write_record(folder / _FILE, _FORMAT, self.model_dump())
 
 
 def open_reward_model(path: Path, languages: LanguagePair) -> tuple[Path, RewardModelInfo]:
@@ -32,10 +29,7 @@ def open_reward_model(path: Path, languages: LanguagePair) -> tuple[Path, Reward
     if folder is None:
         raise UserError(f"{path} holds no trained reward model (no {_FILE})")
     try:
-        text = (folder / _FILE).read_bytes()
-        if _Versioned.model_validate_json(text).version > _VERSION:
-            raise UserError(f"{folder} was written by a newer rlmt: upgrade to use it")
-        info = RewardModelInfo.model_validate_json(text)
+        info = RewardModelInfo.model_validate(read_record(folder / _FILE, _FORMAT))
     except ValidationError as error:
         raise UserError(f"{folder / _FILE} is damaged: {error.errors()[0]['msg']}") from None
     sides = [(info.languages.target, languages.target), (info.languages.source, languages.source)]
