@@ -29,7 +29,7 @@ _NARROW_CLOSING = regex.compile(r"(?<=（[^（）()]*)\) ?")
 
 
 @cache
-def _uses_full_width(language: str) -> bool:
+def uses_full_width(language: str) -> bool:
     return script(language) in ("Hans", "Hant", "Jpan")
 
 
@@ -40,6 +40,6 @@ def _widen(match: regex.Match[str]) -> str:
 def readers_form(text: str, language: str) -> str:
     """`text` as it is written in `language`. Tags, placeholders and URLs stay as they are."""
     text = _DECOMPOSED.sub(lambda match: _COMPOSED[match[0]], text)
-    if _uses_full_width(language) and _HAS_CJK.search(text):
+    if uses_full_width(language) and _HAS_CJK.search(text):
         text = _NARROW_CLOSING.sub("）", _NARROW_MARK.sub(_widen, text))
     return text

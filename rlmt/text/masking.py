@@ -27,6 +27,8 @@ class _Slot:
     joins_left: bool
     joins_right: bool
     """Whether the space on that side of the name was put there for the model only."""
+    shown: bool
+    """The model is not told where a line was wrapped."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,9 @@ class Masked:
     def has_words(self) -> bool:
         return has_words(_NAME.sub("", self.text) if self.slots else self.text)
 
+    def is_empty(self, candidate: str) -> bool:
+        return not any(map(str.isalnum, _NAME.sub("", candidate) if self.slots else candidate))
+
     def mask_reference(self, reference: str) -> str:
         """A translation of this sentence as the model should write it."""
         reference = reference.replace(_SOFT_HYPHEN, "")
@@ -53,7 +58,7 @@ class Masked:
         # Longest first, so that `%s` is not found inside `<b>%s</b>`.
         for slot in sorted(self.slots, key=lambda slot: -len(slot.text)):
             head, found, tail = reference.partition(slot.text)
-            if found:
+            if found and slot.shown:
                 left, right = _padding(head[-1:], slot.parts, tail[:1])
                 reference = head + " " * left + slot.name + " " * right + tail
         return reference
@@ -61,7 +66,7 @@ class Masked:
     def is_intact(self, candidate: str) -> bool:
         """Whether the model itself placed every part, once."""
         names = _NAME.findall(candidate)
-        return all(names.count(slot.name) == 1 for slot in self.slots)
+        return all(names.count(slot.name) == 1 for slot in self.slots if slot.shown)
 
     def restore(self, candidate: str, escape: Callable[[str], str] = str) -> str:
         """Puts each part back exactly once, whatever the model did. `escape` is applied to the model's own words."""
@@ -72,7 +77,7 @@ class Masked:
         for slot, text in zip(self._in_valid_order(slots), texts[1:], strict=True):
             restored = (restored.rstrip(" ") if slot.joins_left else restored) + slot.text
             restored += escape(text.lstrip(" ") if slot.joins_right else text)
-        return self.before + restored.strip(" ") + self.after
+        return self.before + restored + self.after
 
     def _locate(self, candidate: str) -> tuple[list[str], list[_Slot]]:
         """The slots in the candidate's order, and the texts around them."""
@@ -99,6 +104,8 @@ class Masked:
                 texts[index] += " "
             if dropped and not regex.match(r"[\s\p{Term}]", texts[index + 1]):
                 texts[index + 1] = " " + texts[index + 1]
+        texts[0] = texts[0].lstrip(" ")
+        texts[-1] = texts[-1].rstrip(" ")
         return texts, [slot for _, slot, _ in places]
 
     def _in_valid_order(self, slots: list[_Slot]) -> list[_Slot]:
@@ -133,11 +140,12 @@ def _padding(left: str, parts: list[Part], right: str) -> tuple[bool, bool]:
 
 
 def _runs(text: str, parts: list[Part]) -> list[list[Part]]:
-    """Parts that touch, and symbols or foreign words in a row, share a name: models lose count of many."""
+    """Parts that touch, and tags, symbols or foreign words in a row, share a name: models lose count of many."""
     runs: list[list[Part]] = []
     for part in parts:
-        between = text[runs[-1][-1].end : part.start] if runs else "none"
-        if not between or (between.isspace() and part.kind == runs[-1][-1].kind in ("symbol", "word", "tag")):
+        last = runs[-1][-1] if runs else None
+        is_alike = last and (_is_decoration([last, part]) or last.kind == part.kind == "word")
+        if last and (last.end == part.start or (is_alike and text[last.end : part.start].isspace())):
             runs[-1].append(part)
         else:
             runs.append([part])
@@ -177,9 +185,10 @@ class Masker:
         text, position, slots = "", start, []
         for run, name in zip((run for run in runs if run not in (first, last)), names, strict=False):
             left, right = run[0].start, run[-1].end
-            padding = _padding(source[position:left][-1:], run, source[right:end][:1])
-            text += source[position:left] + " " * padding[0] + name + " " * padding[1]
+            shown = not source[left:right].isspace()
+            padding = _padding(source[position:left][-1:], run, source[right:end][:1]) if shown else (True, True)
+            text += source[position:left] + (" " * padding[0] + name + " " * padding[1] if shown else " ")
             share_before = (left - start) / max(1, end - start - (right - left))
-            slots.append(_Slot(name, source[left:right], run, share_before, *padding))
+            slots.append(_Slot(name, source[left:right], run, share_before, *padding, shown))
             position = right
         return Masked(text + source[position:end], tuple(slots), source[:start], source[end:])

@@ -13,6 +13,7 @@ _GRAPHEME = regex.compile(r"\X")
 _EMOJI = regex.compile(r"[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoji_Modifier}\u20e3\p{Cs}]")
 SPACED_LETTER = regex.compile(rf"[\w--{UNSPACED}]", regex.V1)
 _WORD_OR_GRAPHEME = regex.compile(rf"(?:(?=[\p{{L}}\p{{N}}])(?!{UNSPACED}|\d\ufe0f?\u20e3)\X)++|\X")
+_LINE_BREAK = r"(?P<break>(?<!\s)[^\S\n]*+\n\s*+)"
 _REMEMBERED_GRAPHEMES = 100_000
 
 
@@ -20,8 +21,8 @@ _REMEMBERED_GRAPHEMES = 100_000
 class Part:
     start: int
     text: str
-    kind: Literal["tag", "value", "sequential", "frame", "symbol", "word"]
-    """Those of `PROTECTED`, then an emoji or other lost `symbol`, and a `word` with a lost letter."""
+    kind: Literal["tag", "value", "sequential", "frame", "symbol", "word", "break"]
+    """Those of `PROTECTED`, an emoji or other lost `symbol`, a `word` with a lost letter, or a line `break`."""
     element: str = ""
     """`b` for `<b>`, `/b` for `</b>`, and empty for what opens or closes nothing."""
 
@@ -57,7 +58,9 @@ class PartFinder:
         added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
         commands = {token for token in [*added, *tokenizer.all_special_tokens] if not PROTECTED.fullmatch(token)}
         self._pattern = regex.compile(
-            "|".join([PROTECTED.pattern, *(f"(?P<value>{regex.escape(token)})" for token in sorted(commands))]),
+            "|".join(
+                [PROTECTED.pattern, _LINE_BREAK, *(f"(?P<value>{regex.escape(token)})" for token in sorted(commands))]
+            ),
             regex.V1,
         )
 
@@ -66,7 +69,7 @@ class PartFinder:
         position = 0
         for match in self._pattern.finditer(text):
             parts += self._lost(text, position, match.start())
-            kind: Any = next(name for name in ("tag", "value", "sequential", "frame") if match[name])
+            kind: Any = next(name for name in ("tag", "value", "sequential", "frame", "break") if match[name])
             parts.append(Part(match.start(), match[0], kind, _element(match)))
             position = match.end()
         return [*parts, *self._lost(text, position, len(text))]

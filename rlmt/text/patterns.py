@@ -37,6 +37,7 @@ _VALUE = "|".join(
         rf"(?<![A-Za-z0-9])(?i:(?:https?|s?ftp|file|ssh|git|s3|wss?)://|mailto:|www\.)"
         rf"(?:{_URL_CHARACTER}|\({_URL_CHARACTER}*+\))+(?<![.,;:!?'’])",
         r"(?<![A-Za-z0-9._+-])[A-Za-z0-9._+-]++@[A-Za-z0-9-]++(?:\.[A-Za-z0-9-]++)++",
+        r"(?<![A-Za-z0-9+/=_])[A-Za-z0-9+/=_]{64,}+",  # A key or a checksum.
     ]
 )
 

@@ -1,0 +1,86 @@
+"""rlmt translate MODEL [FILE]"""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from io import BufferedIOBase, StringIO
+from pathlib import Path
+from typing import Any, cast
+
+from pydantic import ValidationError
+
+from rlmt.config.service import ServedModel
+from rlmt.errors import UserError
+
+_BLOCK_BYTES = 1 << 20
+
+
+def add_language_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-s", "--source", help="the language to translate from; a tuned model knows it")
+    parser.add_argument("-t", "--target", help="the language to translate into; a tuned model knows it")
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    add_language_options(parser)
+    parser.add_argument("--beam", type=int, metavar="N", help="beams per sentence; 1 is greedy (default: the model's)")
+    parser.add_argument(
+        "--rerank",
+        metavar="REWARD",
+        help="choose among the beams by reward_model[:FOLDER], or by minimum Bayes risk with chrf or comet[:MODEL]",
+    )
+
+
+def served_model(name: str, arguments: argparse.Namespace, **more: Any) -> ServedModel:
+    options = {option: getattr(arguments, option) for option in ("source", "target", "beam", "rerank")}
+    try:
+        return ServedModel(model=name, **options, **more)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"--{problem['loc'][0]}: {problem['msg'].removeprefix('Value error, ')}") from None
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a hub name, a model folder or a run folder")
+    parser.add_argument("file", metavar="FILE", nargs="?", default="-", help="UTF-8 text (default: standard input)")
+    add_model_options(parser)
+
+
+def _blocks(stream: BufferedIOBase, name: str) -> Iterator[tuple[int, list[str]]]:
+    """Whole lines as they arrive, with their line ends, and the number of the first."""
+    number = 1
+    while block := stream.read1(_BLOCK_BYTES):
+        block += b"" if block.endswith(b"\n") else stream.readline()
+        try:
+            text = block.decode()
+            if "\0" in text:  # UTF-16 can be valid UTF-8.
+                raise UnicodeDecodeError("utf-8", block, block.index(0), 0, "")
+        except UnicodeDecodeError as error:
+            number += block.count(b"\n", 0, error.start)
+            raise UserError(f"{name}, line {number}: not UTF-8 text; save it as UTF-8") from None
+        lines = list(StringIO(text, newline="\n"))
+        yield number, lines
+        number += len(lines)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    model = served_model(arguments.model, arguments).open()
+    is_piped = arguments.file == "-"
+    try:
+        source = nullcontext(sys.stdin.buffer) if is_piped else Path(arguments.file).open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise UserError(f"cannot read {arguments.file}: {error.strerror}") from None
+
+    from rlmt.cli.display import Display
+    from rlmt.text.engine import Job, TextTranslator
+
+    translator = TextTranslator(model)
+    with source as stream:
+        for first, lines in _blocks(cast(BufferedIOBase, stream), "standard input" if is_piped else arguments.file):
+            with Display() as display:
+                translations = translator.run(Job(lines), display)
+            sys.stdout.buffer.write("".join(translation.text for translation in translations).encode())
+            sys.stdout.buffer.flush()
+            for number, translation in enumerate(translations, first):
+                for flag in translation.flags:
+                    print(f"warning: line {number}, column {flag.start + 1}: {flag.message}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""The HTTP interface, in the wire formats of LibreTranslate, DeepL and Apertium."""

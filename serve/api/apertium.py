@@ -1,0 +1,35 @@
+"""The wire format of Apertium's server, which OmegaT speaks."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Request
+from pydantic import BaseModel, Field
+
+from serve.api.models import find_route
+from serve.api.parameters import Parameters
+
+
+class Translated(BaseModel):
+    translatedText: str
+
+
+class Reply(BaseModel):
+    responseData: Translated | None = None
+    responseDetails: str | None = None
+    responseStatus: int = 200
+
+
+router = APIRouter(tags=["Apertium"], responses={"4XX": {"model": Reply}, 503: {"model": Reply}})
+
+
+class Translate(Parameters):
+    q: str = Field(examples=["Hello, world."])
+    langpair: str = Field(pattern=r"^[^|]{1,35}\|[^|]{1,35}$", examples=["en|de"])
+    format: Literal["txt", "html"] = "txt"
+
+
+@router.get("/translate", openapi_extra=Translate.in_query())
+async def translate(request: Request, asked: Annotated[Translate, Depends(Translate.read)]) -> Reply:
+    route = find_route(request.app.state.routes, *asked.langpair.split("|"))
+    (result,) = await route.translate([asked.q], is_html=asked.format == "html")
+    return Reply(responseData=Translated(translatedText=result.text))

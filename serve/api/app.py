@@ -1,0 +1,56 @@
+"""Puts the wire formats, the page and the health check into one application."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from rlmt import __version__
+from serve.api import apertium, deepl, libretranslate
+from serve.api.models import Route
+
+_STATIC = Path(__file__).parent.parent / "static"
+_PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'"}
+
+
+async def _refusal(request: Request, error: Exception) -> Response:
+    """In the shape that the caller's client reads."""
+    if not isinstance(error, HTTPException):
+        error = HTTPException(500, "The request failed; the server's log says where")
+    path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+    if path.startswith(deepl.router.prefix):
+        body = deepl.DeepLError(message=error.detail).model_dump()
+    elif (request.method, path) == ("GET", "/translate"):
+        body = apertium.Reply(responseDetails=error.detail, responseStatus=error.status_code).model_dump()
+    else:
+        body = libretranslate.Error(error=error.detail).model_dump()
+    return JSONResponse(body, error.status_code, error.headers)
+
+
+def build_app(routes: Sequence[Route], key_digest: bytes | None) -> FastAPI:
+    # FastAPI's own /docs loads its scripts from other hosts.
+    app = FastAPIOffline(title="rlmt", version=__version__, redoc_url=None)
+    app.state.routes, app.state.key_digest = routes, key_digest
+    app.add_exception_handler(HTTPException, _refusal)
+    app.add_exception_handler(Exception, _refusal)
+    for dialect in (libretranslate, deepl, apertium):
+        app.include_router(dialect.router)
+
+    @app.get("/health", responses={503: {"model": libretranslate.Error}})
+    async def health() -> dict[str, str]:
+        """Whether every model answers."""
+        for route in routes:
+            if not await route.is_up():
+                raise HTTPException(503, f"The {route.languages} model does not answer")
+        return {"status": "ok"}
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return FileResponse(_STATIC / "index.html", headers=_PAGE_HEADERS)
+
+    app.mount("/static", StaticFiles(directory=_STATIC))
+    return app

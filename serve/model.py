@@ -1,0 +1,50 @@
+"""The deployment that holds one model."""
+
+import asyncio
+
+from ray.serve import metrics
+
+from rlmt.config.service import OpenedModel
+from rlmt.data.preferences import Origin, PostEdit, PreferenceDatabase
+from rlmt.text.document import Translation
+from rlmt.text.sentences import sentence_pairs
+
+
+class Model:
+    def __init__(self, model: OpenedModel, threads: int) -> None:
+        # Here, so that only replicas import torch.
+        from rlmt.text.engine import Job, TextTranslator
+        from serve.worker import Worker
+
+        self._languages, self._feedback, self._job = model.card.languages, model.feedback, Job
+        self._worker = Worker(TextTranslator(model), threads)
+        # A model that loads but cannot decode must not replace one that can.
+        self._worker.submit(Job(["Test"])).result()
+        self._sentences = metrics.Counter("rlmt_translated_sentences", "Sentences that the model translated.")
+        self._flags = metrics.Counter("rlmt_flagged_sentences", "Sentences that stayed faulty.", tag_keys=("fault",))
+        self._corrections = metrics.Counter("rlmt_stored_corrections", "New corrections from /suggest.")
+
+    async def translate(self, texts: list[str], is_html: bool = False, alternatives: int = 0) -> list[Translation]:
+        job = self._job(texts, is_html, alternatives)
+        translations = await asyncio.wrap_future(self._worker.submit(job))
+        if job.sentences:
+            self._sentences.inc(job.sentences)
+        for translation in translations:
+            for flag in translation.flags:
+                self._flags.inc(tags={"fault": flag.fault})
+        return translations
+
+    async def suggest(self, source: str, correction: str) -> None:
+        """The correction is on disk when this returns."""
+        assert self._feedback is not None
+        pairs = await asyncio.to_thread(sentence_pairs, source, correction, self._languages)
+        machine = await self.translate([source for source, _ in pairs])
+        origin = Origin("person", "suggest")
+        edits = [PostEdit(*pair, own.text, origin) for pair, own in zip(pairs, machine, strict=True)]
+        database = await asyncio.to_thread(PreferenceDatabase, self._feedback, self._languages)
+        if stored := await asyncio.to_thread(database.add_post_edits, edits):
+            self._corrections.inc(stored)
+
+    async def check_health(self) -> None:
+        if not self._worker.thread.is_alive():
+            raise RuntimeError("the decode loop has ended")

@@ -1,0 +1,98 @@
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rlmt.languages import language_pair
+from rlmt.text.sentences import sentence_pairs, sentence_spans
+
+
+def split(text, language="en", fits=lambda _: True, html=False):
+    return [text[start:end] for start, end in sentence_spans(text, language, fits, html)]
+
+
+@pytest.mark.parametrize(
+    ("language", "gap", "sentences"),
+    [
+        ("en", " ", ["Mr. Smith paid 3.50 for it.", "Was it worth it?", "Yes!"]),
+        ("en", " ", ['He said "I am here.', 'Where are you?"', "Then he left."]),
+        ("en", " ", ['"Really?" he asked.', "(She nodded.", "He smiled.)", "'Good.'", "It's the boys' turn."]),
+        ("en", " ", ["See www.example.org/a.B?c=d.", "{name} has left.", "<b>Stop.</b>", '<a title="A. B">Go</a> on.']),
+        ("de", " ", ["Das ist z. B. gut.", "Am 3. Mai kam Dr. Müller.", "Es war im 19. Jahrhundert.", "„Ja.“", "Gut."]),
+        ("de-AT", " ", ["Sie gewann 2:1.", "Der 2. Platz ging an ihn."]),
+        ("fr", " ", ["« Bonjour. »", "« Salut ! »", "Il est parti."]),
+        ("zh", "", ["他说：“你好。", "我来了。”", "“好吗？”", "然后走了！"]),
+        ("th", " ", ["วันนี้อากาศดีมากครับ", "ผมจะไปตลาดกับเพื่อนครับ", "คุณอยากไปด้วยกันไหม"]),
+        ("lo", " ", ["ມື້ນີ້ອາກາດດີຫຼາຍ ແລະ ຂ້ອຍຈະໄປຕະຫຼາດກັບໝູ່ຂອງຂ້ອຍໃນຕອນເຊົ້າ", "ເຈົ້າຢາກໄປນຳພວກເຮົາບໍ່ໃນມື້ນີ້"]),
+        ("lo", " ", ["ມື້ນີ້ອາກາດດີ.", "ຂ້ອຍຈະໄປ ຕະຫຼາດ."]),
+    ],
+)
+def test_sentences_are_found(language, gap, sentences):
+    assert split(gap.join(sentences), language) == sentences
+
+
+@pytest.mark.parametrize(
+    ("text", "sentences"),
+    [
+        ("\ufeff  - One\r\n\t2. Two\u2028> ## Three\tFour\n\n42 - 7\n", ["One", "Two", "Three", "Four"]),
+        ("<h1>One</h1><p>Two<br/>Three</p><script>var a = 'No. Way';</script>", ["One", "Two", "Three"]),
+        ("{n, plural, =0 {No files} other {# files}}", ["No files", "# files"]),
+        ('<a\n  href="x">One</a>', ['<a\n  href="x">One</a>']),
+        ("https://example.org {name} 🙂", []),
+    ],
+)
+def test_layout_is_left_out(text, sentences):
+    assert split(text) == sentences
+
+
+def test_only_html_runs_on_over_a_wrapped_line():
+    text = "A wrapped\n  line.\nAnother\n\nand more"
+    assert split(text, html=True) == ["A wrapped\n  line.", "Another", "and more"]
+    assert split(text) == ["A wrapped", "line.", "Another", "and more"]
+
+
+@pytest.mark.parametrize(
+    ("text", "pieces"),
+    [
+        ("One two, three four; five six seven eight", ["One two, three four;", "five six seven eight"]),
+        ("One two three, four five six seven", ["One two three,", "four five six seven"]),
+        ("Go <a href='a, b; c d e f g'>on", ["Go", "on"]),
+        ("一二三四五六七八九十，" + "甲乙丙丁" * 5, ["一二三四五六七八九十，", "甲乙丙丁" * 5]),
+    ],
+)
+def test_an_overlong_sentence_is_divided_at_the_safest_place(text, pieces):
+    assert split(text, fits=lambda piece: len(piece) <= 25) == pieces
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(
+    st.lists(st.text(max_size=6) | st.sampled_from([". ", "Word ", "\n", '"', "。", "ดี ", "3.", "(", "\0"])).map(
+        "".join
+    ),
+    st.sampled_from(["en", "de", "zh", "th", "lo", "ar", "el", "hy", "ja"]),
+)
+def test_every_letter_is_in_one_sentence_that_fits(text, language):
+    text = text.translate(dict.fromkeys(map(ord, "<{%$&`@\\")))
+    spans = list(sentence_spans(text, language, lambda piece: len(piece) <= 20))
+    assert all(0 < end - start <= 20 for start, end in spans)
+    assert all(before[1] <= after[0] for before, after in itertools.pairwise(spans))
+    assert [c for start, end in spans for c in text[start:end] if c.isalpha()] == [c for c in text if c.isalpha()]
+
+
+@pytest.mark.parametrize(("language", "least"), [("en", 0.97), ("de", 0.93), ("zh", 0.95), ("lo", 0.95), ("th", 0.6)])
+def test_real_sentences_that_were_joined_come_apart(data_folder, language, least):
+    lines = (data_folder / f"flores200/devtest.{language}").read_text(encoding="utf-8").split("\n")[:300]
+
+    def ends(sentences):
+        return set(itertools.accumulate(sum(map(str.isalpha, sentence)) for sentence in sentences))
+
+    found = ends(split(("" if language == "zh" else " ").join(lines), language))
+    assert len(found & ends(lines)) >= least * len(lines)
+    assert len(found) <= (1.6 if language == "th" else 1.25) * len(lines)
+
+
+def test_a_correction_is_paired_by_sentence_only_where_the_counts_agree():
+    languages = language_pair("en", "de")
+    assert sentence_pairs("One. Two.", "Eins. Zwei.", languages) == [("One.", "Eins."), ("Two.", "Zwei.")]
+    assert sentence_pairs("One. Two.", "Eins und zwei.\n", languages) == [("One. Two.", "Eins und zwei.")]
