@@ -19,6 +19,7 @@ from rlmt.config.rewards import RewardSpec
 from rlmt.config.search import Search
 from rlmt.config.section import Section
 
+_UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 _PAPER_SEARCH: dict[str, Any] = {"candidates": 2, "length_penalty": 0.7}
 
 
@@ -38,7 +39,7 @@ class Llm(Section):
     """Base address of an OpenAI-compatible API. Sources, references and translations are sent there."""
     key_variable: str = Field("RLMT_LLM_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable that holds the endpoint's key."""
-    prompts: Path | None = None
+    prompts: _UserPath | None = None
     """A folder whose refine_steps.txt, refine_open.txt or judge.txt replace the built-in prompts."""
     concurrency: PositiveInt = 8
     """Requests in flight at once, or the batch size of a local model."""
@@ -55,7 +56,7 @@ class Llm(Section):
 
 
 class Preferences(Section):
-    files: tuple[Path, ...] = ()
+    files: tuple[_UserPath, ...] = ()
     """Preferences to start from: JSON Lines files, and earlier runs' folders or databases."""
     sources: NonNegativeInt = 500
     """The budget: how many training sources are translated, refined and ranked. With 0, only `files` are used."""

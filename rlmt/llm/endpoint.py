@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import urlsplit
 
 import openai
 
@@ -66,6 +67,8 @@ class Endpoint:
 
     async def _ask(self, prompts: Iterator[str], keep: Keep) -> None:
         settings, pace = self._settings, _Pace(self._settings.requests_per_minute)
+        # A proxy named in the environment would take text meant for this machine off it.
+        is_here = urlsplit(str(settings.endpoint)).hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
         async with openai.AsyncOpenAI(
             base_url=settings.endpoint,
             # Never None, or the client would send OPENAI_API_KEY to whichever endpoint this is.
@@ -73,7 +76,9 @@ class Endpoint:
             timeout=settings.timeout,
             max_retries=settings.retries,
             on_retry=pace.on_retry,
-            http_client=openai.DefaultAsyncHttpxClient(event_hooks={"request": [pace.wait]}, follow_redirects=False),
+            http_client=openai.DefaultAsyncHttpxClient(
+                event_hooks={"request": [pace.wait]}, follow_redirects=False, trust_env=not is_here
+            ),
         ) as client:
             await asyncio.gather(*(self._work(client, prompts, keep) for _ in range(settings.concurrency)))
 

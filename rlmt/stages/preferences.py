@@ -2,16 +2,18 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Sequence
-from itertools import combinations
+from collections.abc import Iterator, Sequence
+from itertools import chain, combinations, islice
+from pathlib import Path
 from statistics import fmean
 
 from rlmt.config.preferences import Preferences
 from rlmt.data.corpus import Corpus
 from rlmt.data.preferences import Candidate, Item, Origin, PreferenceDatabase, Ranking
+from rlmt.data.preferences.drafts import Generate, model_version, stored_drafts
 from rlmt.data.preferences.exchange import open_preferences, store
 from rlmt.data.preferences.queue import Queue, Request
-from rlmt.data.preferences.records import digest, distinct
+from rlmt.data.preferences.records import distinct
 from rlmt.data.preferences.sample import sample_sources
 from rlmt.errors import UserError
 from rlmt.languages import LanguagePair
@@ -22,8 +24,7 @@ from rlmt.progress import Progress
 from rlmt.rewards.base import Reward, TextGroup
 from rlmt.rewards.overlap import SentenceChrf
 
-Generate = Callable[[list[str]], list[list[str]]]
-_DRAFTS_AT_ONCE = 256
+_SCORED_AT_ONCE = 512
 
 
 class RankingsNeeded(Exception):
@@ -47,14 +48,20 @@ def collect(
     progress: Progress,
     generate: Generate,
     reward: Reward | None = None,
+    model: Path | None = None,
 ) -> dict[str, int]:
-    """Fills the database, and counts what happened. Calling it again repeats no stored work."""
+    """Fills the database, and counts what happened. Called again with the same `model`, it repeats no work."""
     for path in settings.files:
         if new := store(database, open_preferences(path)):
             progress.note(f"imported {new:,} preferences from {path}")
     counts: Counter[str] = Counter()
     references = sample_sources(train, settings.sources, seed, database.languages.target)
-    items = _draft(settings, database, references, progress, generate)
+    version = model and model_version(model), settings.search.model_dump(exclude_defaults=True)
+    drafts, drafter = stored_drafts(database, version, references, generate, progress), Origin("model", "draft")
+    items = [
+        Item(source, distinct(Candidate(text, drafter) for text in texts), next(iter(references[source]), None))
+        for source, texts in zip(references, drafts, strict=True)
+    ]
     if settings.llm and settings.refines:
         items = refine(Assistant(settings.llm, database, progress), items, counts)
     items = [item for item in items if len(item.candidates) > 1]
@@ -77,47 +84,25 @@ def collect(
     return {**counts, **_learnable(database, progress)}
 
 
-def _draft(
-    settings: Preferences,
-    database: PreferenceDatabase,
-    references: dict[str, list[str]],
-    progress: Progress,
-    generate: Generate,
-) -> list[Item]:
-    search = settings.search.model_dump(exclude_defaults=True)
-    keys = {source: digest(source, search) for source in references}
-    drafts = database.recall("drafts")
-    missing = [source for source, key in keys.items() if key not in drafts]
-    for start in range(0, len(missing), _DRAFTS_AT_ONCE):
-        progress.update("draft", start, len(missing))
-        sources = missing[start : start + _DRAFTS_AT_ONCE]
-        new = dict(zip(map(keys.__getitem__, sources), generate(sources), strict=True))
-        database.remember("drafts", new)
-        drafts |= new
-    if missing:
-        progress.update("draft", len(missing), len(missing))
-    origin = Origin("model", "draft")
-    return [
-        Item(source, distinct(Candidate(text, origin) for text in drafts[keys[source]]), next(iter(texts), None))
-        for source, texts in references.items()
-    ]
-
-
 def _group(source: str, references: Sequence[str], texts: Sequence[str]) -> TextGroup:
     return TextGroup(source, references, texts, [True] * len(texts))
 
 
-def _information(item: Item) -> float:
+def _information(items: Sequence[Item]) -> Iterator[float]:
     """People teach most where candidates differ much, and yet the reference does not settle which is better."""
-    groups = [_group(item.source, [text], item.texts) for text in (*item.texts, item.reference or "")]
-    *alike, quality = SentenceChrf().score(groups)
-    pairs = combinations(range(len(item.texts)), 2)
-    return fmean(1 - alike[one][other] - abs(quality[one] - quality[other]) for one, other in pairs)
+    groups = [_group(item.source, [text], item.texts) for item in items for text in (*item.texts, item.reference or "")]
+    starts = range(0, len(groups), _SCORED_AT_ONCE)
+    scores = chain.from_iterable(SentenceChrf().score(groups[start : start + _SCORED_AT_ONCE]) for start in starts)
+    for item in items:
+        *alike, quality = islice(scores, len(item.texts) + 1)
+        pairs = combinations(range(len(item.texts)), 2)
+        yield fmean(1 - alike[one][other] - abs(quality[one] - quality[other]) for one, other in pairs)
 
 
-def _requests(items: Sequence[Item], twice: float) -> list[Request]:
-    # Items are in random order, so agreement is measured on a fair sample.
-    return [Request(item, 1 + (place < twice * len(items)), _information(item)) for place, item in enumerate(items)]
+def _requests(items: Sequence[Item], twice: float) -> Iterator[Request]:
+    for place, (item, priority) in enumerate(zip(items, _information(items), strict=True)):
+        # Items are in random order, so agreement is measured on a fair sample.
+        yield Request(item, 2 if place < round(twice * len(items)) else 1, priority)
 
 
 def _wait_for_people(queue: Queue, enough: int | None) -> None:

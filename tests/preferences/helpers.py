@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from rlmt.config.preferences import Preferences
@@ -124,3 +125,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+@contextmanager
+def labelling(folder, *options):
+    """Runs `rlmt label`, and yields its process and the first volunteer's link."""
+    with subprocess.Popen([*RLMT, "label", folder, *options], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server, server.stdout.readline().split()[1]
+        finally:
+            server.terminate()

@@ -15,7 +15,7 @@ from rlmt.llm.assistant import Assistant, check_llm
 from rlmt.llm.judge import judge
 from rlmt.llm.refine import Screen
 from rlmt.llm.templates import Prompts
-from tests.preferences.helpers import EN_DE, Notes, completion, failure, field, item, sensible, wait_until
+from tests.preferences.helpers import EN_DE, Notes, completion, failure, field, free_port, item, sensible, wait_until
 
 PROMPTS = [f"prompt {number}" for number in range(12)]
 ECHOES = [Answer(prompt) for prompt in PROMPTS]
@@ -115,6 +115,12 @@ def test_only_the_named_key_is_sent_and_it_is_never_written(llm, ask, database, 
         check_llm(Llm(**llm.settings(key_variable="UNSET_KEY")), EN_DE)
     with pytest.raises(ValueError, match="no password"):
         Llm(model="m", endpoint=llm.address.replace("//", "//user:password@"))
+
+
+def test_text_for_this_machine_goes_through_no_proxy(ask, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    assert ask(retries=0) == ECHOES
 
 
 def test_killing_the_stage_loses_no_answer(llm, database):

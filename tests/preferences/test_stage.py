@@ -10,7 +10,7 @@ from rlmt.data.preferences.queue import EVERYONE, Queue, Request, Standing
 from rlmt.errors import UserError
 from rlmt.rewards.overlap import SentenceChrf
 from rlmt.stages.preferences import RankingsNeeded, check, collect
-from tests.preferences.helpers import EN_DE, Notes, completion, drafts, field, item, run_stage, sensible
+from tests.preferences.helpers import EN_DE, Notes, completion, drafts, field, item, run_stage, sensible, trains
 
 
 def rank(queue, name, scores=(1, 0)):
@@ -48,6 +48,25 @@ def test_a_larger_budget_pays_only_for_what_it_adds(database, llm):
     for budget in (3, 3, 5):
         run_stage(database, 20, generate, llm=llm.settings(), ranked_by="llm", sources=budget)
     assert (len(asked), len(llm.requests), len(database.rankings())) == (5, 5 * 4, 5)
+
+
+def test_another_model_drafts_anew(database, tmp_path):
+    (model := tmp_path / "model").mkdir()
+    generated = []
+    for weights in ("old", "old", "new"):
+        (model / "weights").write_text(weights)
+        with pytest.raises(RankingsNeeded):
+            collect(
+                Preferences(),
+                database,
+                trains(1),
+                0,
+                Notes(),
+                lambda s, w=weights: generated.append(w) or drafts(s),
+                None,
+                model,
+            )
+    assert generated == ["old", "new"]
 
 
 def test_dropped_answers_are_counted_and_leave_the_draft(database, llm):

@@ -97,7 +97,8 @@ def read_preferences(path: Path, kind: Kind = "unknown") -> list[Ranking | PostE
                 records.append(_parse(line, Origin(kind, path.name)))
         except ValidationError as error:
             first = error.errors()[0]
-            raise UserError(f"{path}, line {number}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+            reason = "it is blank" if first["type"] == "string_pattern_mismatch" else first["msg"]
+            raise UserError(f"{path}, line {number}: {'.'.join(map(str, first['loc']))}: {reason}") from None
         except json.JSONDecodeError as error:
             raise UserError(f"{path}, line {number}: not JSON Lines ({error.msg}, column {error.colno})") from None
         except ValueError as error:

@@ -1,0 +1,123 @@
+"""`rlmt compare`: people and LLM judges compare models pairwise. The same command again updates the table."""
+
+import argparse
+import json
+import shlex
+from collections import Counter
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from rlmt.cli.display import Display
+from rlmt.config.preferences import Llm
+from rlmt.config.service import OpenedModel, ServedModel
+from rlmt.data.preferences import PreferenceDatabase
+from rlmt.data.preferences.drafts import Generate, model_version, stored_drafts
+from rlmt.data.preferences.queue import EVERYONE, Queue, Request
+from rlmt.data.preferences.sample import sample_sources
+from rlmt.data.reader import read_corpus
+from rlmt.errors import UserError
+from rlmt.evaluation.pairwise import LEGEND, comparison_items, differs, summarise, table
+from rlmt.llm.assistant import Assistant, check_llm, describe
+from rlmt.llm.judge import judge
+from rlmt.progress import Progress
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("models", metavar="MODEL", nargs="+", help="two or more; each meets all those before it")
+    parser.add_argument("--data", required=True, metavar="CORPUS", help="the test set to draw the sample from")
+    parser.add_argument("--output", required=True, type=Path, metavar="DIR", help="keeps the sample and all answers")
+    parser.add_argument("-s", "--source", help="the language to translate from; a tuned model knows it")
+    parser.add_argument("-t", "--target", help="the language to translate into; a tuned model knows it")
+    parser.add_argument("--sample", type=int, default=100, metavar="N", help="sentences (default: %(default)s)")
+    parser.add_argument(
+        "--judge",
+        action="append",
+        metavar="KEY=VALUE",
+        help="an LLM judge, by the keys of preferences.llm: --judge model=NAME --judge endpoint=URL",
+    )
+    parser.add_argument("--json", action="store_true", help="print the table as JSON")
+
+
+def _judge_settings(words: list[str]) -> Llm:
+    if not all("=" in word for word in words):
+        raise UserError("--judge takes KEY=VALUE, as in --judge model=NAME --judge endpoint=URL")
+    given = dict(word.split("=", 1) for word in words)
+    try:
+        return Llm.model_validate({key: None if value == "null" else value for key, value in given.items()})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"--judge {problem['loc'][0]}: {problem['msg']}") from None
+
+
+def _labels(names: list[str]) -> list[str]:
+    """As few of the paths' last parts as tell them apart, so that answers are found from any working directory."""
+    paths = [(path.parent if path.name == "model" else path).parts for path in map(Path.absolute, map(Path, names))]
+    for depth in range(1, max(map(len, paths)) + 1):
+        labels = [str(Path(*parts[-depth:])) for parts in paths]
+        if len(set(labels)) == len(labels) > 1:
+            return labels
+    raise UserError("give two or more models, each once")
+
+
+def _translate(model: OpenedModel, sources: list[str], database: PreferenceDatabase, progress: Progress) -> list[str]:
+    @cache
+    def load() -> Generate:
+        from rlmt.text.engine import Job, TextTranslator
+
+        translator = TextTranslator(model)
+        return lambda batch: [[each.text] for each in translator.run(Job(batch))]
+
+    drafts = stored_drafts(database, model_version(model.card.folder), sources, lambda batch: load()(batch), progress)
+    return [text for [text] in drafts]
+
+
+def _compare(arguments: argparse.Namespace, progress: Progress) -> str:
+    labels = _labels(arguments.models)
+    if arguments.sample < 1:
+        raise UserError("--sample must be 1 or more")
+    settings = _judge_settings(arguments.judge) if arguments.judge else None
+    models = [
+        ServedModel(model=name, source=arguments.source, target=arguments.target).open() for name in arguments.models
+    ]
+    languages = models[0].card.languages
+    if any(model.card.languages != languages for model in models):
+        raise UserError("the models translate different language pairs: choose one with -s and -t")
+    if settings:
+        check_llm(settings, languages)
+    sample = sample_sources(read_corpus(arguments.data, languages), arguments.sample, 0, languages.target)
+    database = PreferenceDatabase.in_folder(arguments.output, languages)
+
+    translations = {
+        label: _translate(model, list(sample), database, progress) for label, model in zip(labels, models, strict=True)
+    }
+    items = comparison_items(sample, translations)
+    asked = list(filter(differs, items))
+    # A random order, so that a survey that is left half done is still a fair sample.
+    queue = Queue(database)
+    queue.ask_for("comparison", [Request(item, EVERYONE, int(item.id[:8], 16)) for item in asked])
+
+    if settings:
+        assistant, counts = Assistant(settings, database, progress), Counter[str]()
+        database.replace_verdicts(asked, judge(assistant, asked, counts), only=assistant.origin)
+        for line in describe(counts):
+            progress.note(line)
+    standing = queue.standing("comparison")
+    progress.note(f"{standing}; for more, run: rlmt label {shlex.quote(str(arguments.output))}")
+    rankings = database.rankings("comparison")
+    if other := {ranking.item for ranking in rankings}.difference(items):
+        progress.note(f"left out: the answers to {len(other):,} items of other models, sentences or translations")
+    rows = summarise(labels, items, rankings)
+    return (
+        json.dumps({"format": 1, "rows": list(map(asdict, rows))}, indent=2)
+        if arguments.json
+        else f"{table(rows)}\n\n{LEGEND}"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    with Display() as progress:
+        result = _compare(arguments, progress)
+    print(result)

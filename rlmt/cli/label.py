@@ -1,0 +1,51 @@
+"""`rlmt label`: the page on which people rank translations."""
+
+import argparse
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from rlmt.data.preferences import PreferenceDatabase
+from rlmt.data.preferences.queue import Queue
+from rlmt.errors import UserError
+from serve.hosting import claim_port, hosted
+from serve.label.links import fingerprint, tokens
+
+
+def _names(given: str) -> list[str]:
+    names = [name.strip() for name in given.split(",")]
+    if not all(name and name.isprintable() for name in names) or len(set(names)) < len(names) or given.isdecimal():
+        raise argparse.ArgumentTypeError("give each person a name of their own, as in ana,ben")
+    return names
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="RUN", type=Path, help="a run folder, or the output of `rlmt compare`")
+    parser.add_argument(
+        "--volunteers", type=_names, default="volunteer", metavar="NAME,...", help="who gets a private link"
+    )
+    parser.add_argument("--host", default="127.0.0.1", help="0.0.0.0 lets other machines open their links")
+    parser.add_argument("--port", type=int, default=8100, help="0 takes a free one (default: %(default)s)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    database = PreferenceDatabase(arguments.folder)
+    standing = Queue(database).standing()
+    if not standing.items:
+        raise UserError(f"{database.path} has nothing to rank: run the `preferences` stage or `rlmt compare` first")
+    claim_port(arguments.host, arguments.port)
+    links = tokens(database.path.parent, arguments.volunteers)
+
+    from actors.cluster import connect
+    from serve.label.deployment import application
+
+    page = application(database, {fingerprint(token): name for name, token in links.items()})
+    # On a shared cluster, Serve's proxy would open every other application to the volunteers' network too.
+    with connect(private=True, dashboard=False), hosted(page, arguments.host, arguments.port) as url:
+        for everywhere in ("0.0.0.0", "[::]"):
+            url = url.replace(f"//{everywhere}:", f"//{socket.gethostname()}:")
+        print(f"{standing}. Give each person their own link; Ctrl-C stops, and loses nothing.", file=sys.stderr)
+        print("\n".join(f"{name}\t{url}/#{token}" for name, token in links.items()), flush=True)
+        while True:
+            signal.pause()
