@@ -47,8 +47,13 @@ class Translator:
         return [self.render(sentence, hypotheses) for sentence, hypotheses in zip(sentences, results, strict=True)]
 
     def requests(self, sentences: Sequence[str], search: Search, seeds: Sequence[Seed] | None = None) -> list[Request]:
+        def limit(source: Sequence[int]) -> int:
+            return min(
+                self.codec.max_tokens, int(search.max_length_ratio * (len(source) - self.codec.prompt_tokens)) + 16
+            )
+
         return [
-            Request(ids, search, min(self.codec.max_tokens, int(search.max_length_ratio * len(ids)) + 10), seed)
+            Request(ids, search, limit(ids), seed)
             for ids, seed in zip(self.codec.encode_sources(sentences), seeds or [(0,)] * len(sentences), strict=True)
         ]
 

@@ -30,3 +30,9 @@ def tiny_model(tmp_path_factory, t5_small):
     tiny.build("t5", vocabulary=32128).save_pretrained(folder)
     AutoTokenizer.from_pretrained(t5_small).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def toy_model(tmp_path_factory):
+    """A folder with a tiny random mT5 that has a vocabulary of made-up words."""
+    return tiny.save("mt5", tmp_path_factory.mktemp("toy"))

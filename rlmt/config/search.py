@@ -25,7 +25,7 @@ class Search(Section):
     top_p: float | None = Field(default=None, gt=0, le=1)
     """`sample`: draw from the fewest likeliest tokens that hold this much probability."""
     max_length_ratio: PositiveFloat = 3.0
-    """An output ends after this many times its source's tokens, plus 10."""
+    """An output ends after this many times its source's tokens, plus 16."""
 
     @model_validator(mode="after")
     def _fits_method(self) -> Self:

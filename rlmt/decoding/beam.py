@@ -24,7 +24,7 @@ class BeamSearch:
         self._width = search.candidates // self._teams
         self._limits = np.array([request.max_tokens for request in requests])
         # Every beam may propose each end token, and `width` others must remain to go on.
-        self._proposals = self._width * (1 + len(prefixes.end_tokens))
+        self._proposals = self._width * (1 + len(prefixes.specials.ends))
         shape = len(requests), self._teams, self._width
         self._rows = np.broadcast_to(np.arange(len(requests))[:, None, None], shape).copy()
         self._scores = np.full(shape, -np.inf, dtype=np.float32)
@@ -62,8 +62,10 @@ class BeamSearch:
     def _propose(self, logits: Tensor) -> tuple[Indices, Indices, NDArray[np.float32], NDArray[np.float32]]:
         search, width = self._search, self._width
         # Earlier teams can push down at most one token per beam of theirs.
-        count = self._proposals + search.candidates - width
+        count = self._proposals + search.candidates - width + len(self._prefixes.specials.banned)
         top_logprobs, top_ids = (column.cpu().numpy() for column in top_tokens(logits, count, search.temperature))
+        for token in self._prefixes.specials.banned:
+            top_logprobs[top_ids == token] = -np.inf
         flat = len(self._rows), self._teams, -1
         tokens, logprobs = top_ids[self._rows].reshape(flat), top_logprobs[self._rows]
         scores = (self._scores[..., None] + logprobs).reshape(flat)

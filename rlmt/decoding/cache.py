@@ -14,8 +14,8 @@ from rlmt.decoding.prefixes import Prefixes
 from rlmt.models.attention import HIDDEN, attend, round_up
 from rlmt.models.family import KeysAndValues
 from rlmt.models.frozen import FrozenModel
-from rlmt.models.packed import PackedSources
-from rlmt.models.tree import Indices
+from rlmt.models.packed import PackedForest, PackedSources
+from rlmt.models.tree import Indices, build_forest
 
 _STEPS_OF_ROOM = 8
 
@@ -24,23 +24,33 @@ class TreeCache:
     """Pools are [requests, heads, nodes, head size]."""
 
     def __init__(self, model: FrozenModel, sources: Sequence[Sequence[int]], max_length: int) -> None:
-        self._model, self._heads = model, model.family.heads
-        packed = PackedSources(model.family, sources, model.dtype)
-        places = np.arange(round_up(int(packed.lengths.max()), 8))
-        tokens = self._tensor(packed.starts[:, None] + np.minimum(places, packed.lengths[:, None] - 1))
-        self._memory: KeysAndValues = [
-            (self._by_head(key[tokens]).contiguous(), self._by_head(value[tokens]).contiguous())
-            for key, value in model.family.encode(packed)
-        ]
-        self._source_bias = self._as_bias(places < packed.lengths[:, None])[:, None, None, :]
-        distances = model.family.position_bias(-torch.arange(max_length, device=model.device), decoder=True)
-        self._distance_bias = None if distances is None else distances.to(model.dtype)
-
-        self._pools: KeysAndValues = [(key[:, :, :1], value[:, :, :1]) for key, value in self._memory]
+        family = model.family
+        self._model, self._heads = model, family.heads
         self._requests = np.arange(len(sources))
-        self._filled = np.ones(len(sources), dtype=np.int64)
-        self._depths = np.zeros((len(sources), 1), dtype=np.int64)
-        self._visible = np.zeros((len(sources), 1), dtype=bool)
+        packed = PackedSources(family, sources, model.dtype) if family.has_encoder else None
+        self._memory: KeysAndValues = []
+        self._source_bias = torch.empty(len(sources), device=model.device)
+        if packed:
+            self._memory, visible = self._by_request(packed.memory, packed.lengths)
+            self._source_bias = self._as_bias(visible)[:, None, None, :]
+
+        # A prefix's last token is the first step's input. Those before it take one packed pass.
+        prefixes = [family.prefix(source) for source in sources]
+        self.first_tokens = np.array([prefix[-1] for prefix in prefixes])
+        self.first_positions = np.array([len(prefix) - 1 for prefix in prefixes])
+        if self.first_positions.any():
+            layout = PackedForest(family, build_forest([[prefix[:-1]] for prefix in prefixes]), packed, model.dtype)
+            layout.recorded = []
+            family.decode(layout)
+            self._pools, self._visible = self._by_request(layout.recorded, self.first_positions)
+        else:
+            self._pools = [(key[:, :, :1], value[:, :, :1]) for key, value in self._memory]
+            self._visible = np.zeros((len(sources), 1), dtype=bool)
+        self._depths = np.arange(self._visible.shape[1]) * self._visible
+        self._filled = np.full(len(sources), self._visible.shape[1])
+        reach = max_length + int(self.first_positions.max())
+        distances = family.position_bias(-torch.arange(reach, device=model.device), decoder=True)
+        self._distance_bias = None if distances is None else distances.to(model.dtype)
 
     def begin_step(self, prefixes: Prefixes) -> None:
         """Gives each row a node for its newest token."""
@@ -53,7 +63,7 @@ class TreeCache:
         lanes = np.arange(len(pools)) - (counts.cumsum() - counts)[pools]
         nodes = self._filled[pools] + lanes
         self._filled += counts
-        self._depths[pools, nodes] = prefixes.length
+        self._depths[pools, nodes] = self.first_positions[prefixes.owners] + prefixes.length
         self._visible[np.arange(len(pools)), nodes] = True
 
         widest = int(counts.max())
@@ -66,7 +76,8 @@ class TreeCache:
         self._query_cells = self._tensor(lane_rows[:, None, :] * self._heads + np.arange(self._heads)[:, None]).view(-1)
         self._bias = self._as_bias(self._visible[lane_rows])[:, None]
         if self._distance_bias is not None:
-            by_distance = self._distance_bias[self._tensor(prefixes.length - self._depths)]
+            positions = self.first_positions[self._requests, None] + prefixes.length
+            by_distance = self._distance_bias[self._tensor(positions - self._depths)]
             self._bias = self._bias + by_distance.transpose(1, 2).contiguous()[:, :, None, :]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -110,8 +121,15 @@ class TreeCache:
         """Where each (row, head) lies in a [requests, heads, width] block."""
         return self._tensor((pools[:, None] * self._heads + np.arange(self._heads)) * width + places[:, None]).view(-1)
 
-    def _by_head(self, states: Tensor) -> Tensor:
-        return states.unflatten(-1, (self._heads, -1)).transpose(1, 2)
+    def _by_request(self, packed: KeysAndValues, lengths: Indices) -> tuple[KeysAndValues, np.ndarray]:
+        """Pools from states that lie end to end, and which of their nodes are real."""
+        places = np.arange(round_up(int(lengths.max()), 8))
+        tokens = self._tensor((lengths.cumsum() - lengths)[:, None] + np.minimum(places, lengths[:, None] - 1))
+
+        def pool(states: Tensor) -> Tensor:
+            return states[tokens].unflatten(-1, (self._heads, -1)).transpose(1, 2).contiguous()
+
+        return [(pool(key), pool(value)) for key, value in packed], places < lengths[:, None]
 
     def _as_bias(self, visible: np.ndarray) -> Tensor:
         return self._tensor(~visible).to(self._model.dtype).mul_(HIDDEN)

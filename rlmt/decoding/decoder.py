@@ -30,7 +30,7 @@ _SOURCE_TOKENS_PER_ROW = 64
 class _Cohort:
     def __init__(self, model: FrozenModel, requests: Sequence[Request]) -> None:
         self.requests = requests
-        self.prefixes = Prefixes(len(requests), [model.family.end_token])
+        self.prefixes = Prefixes(len(requests), model.family.specials)
         strategy = Sampling if requests[0].search.method == "sample" else BeamSearch
         self.strategy: Strategy = strategy(requests, self.prefixes)
         longest = max(request.max_tokens for request in requests)
@@ -59,11 +59,13 @@ class _Step:
         self.spans = [slice(start, stop) for start, stop in zip([0, *stops], stops, strict=False)]
         rows = stops[-1] if stops[-1] <= 8 else round_up(stops[-1], 8)
         self._spare = rows - stops[-1]
-        tokens, positions = np.full(rows, model.family.start_token), np.zeros(rows, dtype=np.int64)
+        tokens, positions = np.zeros((2, rows), dtype=np.int64)
         for cohort, span in zip(cohorts, self.spans, strict=True):
-            cohort.cache.begin_step(cohort.prefixes)
-            if cohort.prefixes.length:
-                tokens[span], positions[span] = cohort.prefixes.tokens[:, -1], cohort.prefixes.length
+            cache, prefixes = cohort.cache, cohort.prefixes
+            cache.begin_step(prefixes)
+            tokens[span] = prefixes.tokens[:, -1] if prefixes.length else cache.first_tokens
+            positions[span] = cache.first_positions[prefixes.owners] + prefixes.length
+        self.dtype = model.dtype
         self.tokens = torch.as_tensor(tokens, device=model.device)
         self.positions = torch.as_tensor(positions, device=model.device)
 

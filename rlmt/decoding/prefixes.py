@@ -1,6 +1,5 @@
 """The distinct live prefixes of a cohort: one row each, ordered by request."""
 
-from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -8,12 +7,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rlmt.decoding.request import Hypothesis
+from rlmt.models.framing import Specials
 from rlmt.models.tree import Indices
 
 
 class Prefixes:
-    def __init__(self, requests: int, end_tokens: Sequence[int]) -> None:
-        self.end_tokens = end_tokens
+    def __init__(self, requests: int, specials: Specials) -> None:
+        self.specials = specials
         self.owners = np.arange(requests)
         self.parents = np.arange(requests)
         """Each row's row at the step before."""
@@ -28,11 +28,11 @@ class Prefixes:
         return self.tokens.shape[1]
 
     def ends(self, tokens: Indices) -> NDArray[np.bool_]:
-        return (tokens[..., None] == self.end_tokens).any(-1)
+        return (tokens[..., None] == self.specials.ends).any(-1)
 
     def close(self, row: int, token: int, logprob: float) -> Hypothesis:
         tokens, logprobs = [*self.tokens[row].tolist(), int(token)], [*self.logprobs[row].tolist(), float(logprob)]
-        return Hypothesis(tokens, logprobs, finished=tokens[-1] in self.end_tokens)
+        return Hypothesis(tokens, logprobs, finished=tokens[-1] in self.specials.ends)
 
     def extend(self, rows: Indices, tokens: Indices, logprobs: NDArray[np.float32]) -> Indices:
         """Replaces the rows by these continuations, equal ones merged. Returns the new row of each."""

@@ -1,6 +1,9 @@
 """Finds a model, and what it needs to translate. Imports no torch, so that mistakes are reported at once."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 import huggingface_hub
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
@@ -10,11 +13,15 @@ from rlmt.config.search import Search
 from rlmt.config.section import Section
 from rlmt.errors import UserError
 from rlmt.files import read_json, read_record, write_record
-from rlmt.languages import LanguagePair, english_name, language_pair
+from rlmt.languages import LanguagePair, language_pair
+from rlmt.models.codec import Codec
+from rlmt.models.framing import ENCODER_DECODERS, default_prompt
 
 CARD_FILE = "rlmt.json"
 CARD_FORMAT = 1
-MODEL_TYPES = ("t5", "mt5")
+# Never a model's own files, which would let a download trust itself.
+_TRUST_VARIABLE = "RLMT_TRUST_REMOTE_CODE"
+_STORED = {"languages", "prompt", "search"}
 _SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt", "*.jinja"]
 
 
@@ -25,26 +32,52 @@ class Card(Section):
     prompt: str
     """What the model reads; `{text}` stands for the source."""
     search: Search = Search()
+    hub_name: str | None = None
+    trust_remote_code: bool = False
+
+    def local_folder(self) -> Path:
+        """Each node of a cluster downloads a hub model for itself."""
+        return locate_model(self.hub_name) if self.hub_name and not self.folder.exists() else self.folder
+
+    def at(self, folder: Path) -> Self:
+        """The same translator with other weights."""
+        return self.model_copy(update={"folder": folder, "hub_name": None})
 
     def save(self, folder: Path) -> None:
-        write_record(folder / CARD_FILE, CARD_FORMAT, self.model_dump(mode="json", exclude={"folder"}))
+        stored = self.model_dump(mode="json", include=_STORED)
+        write_record(folder / CARD_FILE, CARD_FORMAT, stored)
 
 
 def open_model(name: str | Path, source: str | None = None, target: str | None = None) -> Card:
     """`name` is a run folder, a model folder or a hub name. A tuned model knows its languages."""
     folder = locate_model(name)
-    model_type = read_json(folder / "config.json").get("model_type")
-    if model_type not in MODEL_TYPES:
-        raise UserError(f"{name} is a '{model_type}' model; rlmt translates with {', '.join(MODEL_TYPES)}")
-    card = _read_card(folder)
+    config, card = read_json(folder / "config.json"), _read_card(folder)
+    trusted = os.environ.get(_TRUST_VARIABLE) == "1"
+    kind = config.get("model_type")
+    is_causal = any(each.endswith(("ForCausalLM", "LMHeadModel")) for each in config.get("architectures") or [])
+    if kind not in ENCODER_DECODERS and not is_causal:
+        raise UserError(f"{name} is a '{kind}' model; rlmt takes {', '.join(ENCODER_DECODERS)} and decoder-only models")
     if card is not None:
         source, target = source or card.languages.source, target or card.languages.target
     if source is None or target is None:
         raise UserError(f"{name} does not record its languages: give them, as in `-s en -t de`")
     languages = language_pair(source, target)
-    if card is not None and card.languages == languages:
-        return card
-    return Card(folder=folder, languages=languages, prompt=_default_prompt(model_type, languages))
+    if card is None or card.languages != languages:
+        card = Card(folder=folder, languages=languages, prompt="{text}", trust_remote_code=trusted)
+        is_chat = is_causal and bool(Codec(card).tokenizer.chat_template)
+        search = Search(candidates=1) if is_causal else Search()
+        card = card.model_copy(update={"prompt": default_prompt(str(kind), languages, is_chat), "search": search})
+        if kind in ("marian", "m2m_100", "mbart"):
+            Codec(card).framing  # noqa: B018
+    hub_name = None if Path(name).expanduser().exists() else str(name)
+    return card.model_copy(update={"hub_name": hub_name, "trust_remote_code": trusted})
+
+
+def open_models(names: Sequence[str], source: str | None, target: str | None) -> list[Card]:
+    """Models to compare. The first that knows its languages gives them to all."""
+    for card in filter(None, (_read_card(locate_model(name)) for name in names)):
+        source, target = source or card.languages.source, target or card.languages.target
+    return [open_model(name, source, target) for name in names]
 
 
 def locate_model(name: str | Path) -> Path:
@@ -55,10 +88,12 @@ def locate_model(name: str | Path) -> Path:
             return folder.resolve()
     if path.exists():
         raise UserError(f"{name} holds no model: it has neither config.json nor model/config.json")
+    if path.is_absolute() or len(path.parts) > 2 or str(name).startswith("."):
+        raise UserError(f"model '{name}': no such folder")
     try:
         # Many repositories hold the same weights in several formats.
         for weights in ("model*.safetensors", "pytorch_model*.bin"):
-            patterns = [*_SMALL_FILES, weights]
+            patterns = [*_SMALL_FILES, weights, *(["*.py"] if os.environ.get(_TRUST_VARIABLE) == "1" else [])]
             folder = Path(huggingface_hub.snapshot_download(str(name), allow_patterns=patterns, ignore_patterns="*/*"))
             if any(folder.glob(weights)):
                 return folder
@@ -72,14 +107,9 @@ def _read_card(folder: Path) -> Card | None:
     path = folder / CARD_FILE
     if not path.exists():
         return None
+    stored = read_record(path, CARD_FORMAT)
     try:
-        return Card(folder=folder, **read_record(path, CARD_FORMAT))
+        return Card(folder=folder, **{key: stored.get(key) for key in _STORED})
     except ValidationError as error:
         problem = error.errors()[0]
         raise UserError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
-
-
-def _default_prompt(model_type: str, languages: LanguagePair) -> str:
-    if model_type == "t5":
-        return f"translate {english_name(languages.source)} to {english_name(languages.target)}: {{text}}"
-    return "{text}"

@@ -3,29 +3,61 @@
 import hashlib
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlmt import __version__
-from rlmt.models.card import Card
+from rlmt.errors import UserError
+from rlmt.files import read_json
+from rlmt.models.framing import ENCODER_DECODERS, Framing, frame
 from rlmt.text.forms import readers_form
 from rlmt.text.masking import Masker
 
+if TYPE_CHECKING:
+    from rlmt.models.card import Card
+
+_MAX_TOKENS = 512
+
 
 class Codec:
-    max_tokens = 512
-    """The longest source or output, in tokens."""
-
-    def __init__(self, card: Card) -> None:
+    def __init__(self, card: "Card") -> None:
         self.card = card
 
-    def __reduce__(self) -> tuple[type["Codec"], tuple[Card]]:
+    def __reduce__(self) -> tuple[type["Codec"], tuple["Card"]]:
         return Codec, (self.card,)
 
     @cached_property
     def tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
-        return AutoTokenizer.from_pretrained(self.card.folder)
+        try:
+            return AutoTokenizer.from_pretrained(
+                self.card.local_folder(), trust_remote_code=self.card.trust_remote_code
+            )
+        except (OSError, TypeError, ValueError) as error:
+            raise UserError(f"{self.card.folder}: its tokenizer does not load: {error}") from None
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return read_json(self.card.local_folder() / "config.json")
+
+    @cached_property
+    def framing(self) -> Framing:
+        """Refuses languages that the model lacks."""
+        path = self.card.local_folder() / "generation_config.json"
+        generation = read_json(path) if path.exists() else {}
+        return frame(self.tokenizer, self.config, generation, self.card.languages, self.card.prompt)
+
+    @cached_property
+    def max_tokens(self) -> int:
+        """The longest source or output. They share a decoder-only model's positions, and its attention window."""
+        if self.config["model_type"] in ENCODER_DECODERS:
+            return min(_MAX_TOKENS, self.config.get("max_position_embeddings", 2 * _MAX_TOKENS) - 1)
+        limits = (self.config.get(key) for key in ("max_position_embeddings", "n_positions", "sliding_window"))
+        return min([_MAX_TOKENS, *(limit // 2 for limit in limits if limit)])
+
+    @cached_property
+    def prompt_tokens(self) -> int:
+        return len(self._encode_masked([""])[0])
 
     @cached_property
     def masker(self) -> Masker:
@@ -35,7 +67,7 @@ class Codec:
     def fingerprint(self) -> str:
         """Equal for codecs that give the same ids."""
         vocabulary = sorted(self.tokenizer.get_vocab().items())
-        identity = __version__, type(self.tokenizer).__name__, vocabulary, self.card.prompt, str(self.card.languages)
+        identity = __version__, type(self.tokenizer).__name__, vocabulary, self.framing
         return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
     def encode_sources(self, texts: Sequence[str]) -> list[list[int]]:
@@ -46,8 +78,9 @@ class Codec:
         """Each target is masked as its source is, and ends with the end token."""
         masked = [self.masker.mask(source) for source in sources]
         references = [source.mask_reference(target) for source, target in zip(masked, targets, strict=True)]
-        end = self.tokenizer.eos_token_id
-        target_ids = [[*ids, end] for ids in self._ids(references, add_special_tokens=False)]
+        framing = self.framing
+        encoded = self._ids("text_target", [framing.target_start + reference for reference in references])
+        target_ids = [[*ids, framing.specials.ends[0]] for ids in encoded]
         return self._encode_masked([source.text for source in masked]), target_ids
 
     def decode(self, outputs: Sequence[Sequence[int]]) -> list[str]:
@@ -56,12 +89,15 @@ class Codec:
         return [readers_form(" ".join(text.split()), self.card.languages.target) for text in texts[: len(outputs)]]
 
     def _encode_masked(self, texts: Sequence[str]) -> list[list[int]]:
-        return self._ids([self.card.prompt.replace("{text}", text) for text in texts], add_special_tokens=True)
+        framing = self.framing
+        encoded = self._ids("text", [framing.template.replace("{text}", text) for text in texts])
+        return [[*framing.before, *ids, *framing.after] for ids in encoded]
 
-    def _ids(self, texts: Sequence[str], add_special_tokens: bool) -> list[list[int]]:
+    def _ids(self, side: str, texts: Sequence[str]) -> list[list[int]]:
+        """Only Marian cuts the two sides differently; the other tokenizers would want to add tags of their own."""
         if not texts:
             return []
-        encoded = self.tokenizer(
-            texts, add_special_tokens=add_special_tokens, return_attention_mask=False, verbose=False
-        )
-        return encoded["input_ids"]
+        inputs = {side if self.config["model_type"] == "marian" else "text": texts}
+        return self.tokenizer(**inputs, add_special_tokens=False, return_attention_mask=False, verbose=False)[
+            "input_ids"
+        ]

@@ -4,8 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+
+from rlmt.models.framing import Specials
 
 KeysAndValues = list[tuple[Tensor, Tensor]]
 
@@ -23,6 +26,8 @@ class Layout(Protocol):
 
 
 class DecoderLayout(Layout, Protocol):
+    dtype: torch.dtype
+
     def attend_source(self, layer: int, query: Tensor) -> Tensor: ...
 
 
@@ -30,13 +35,22 @@ class Family(ABC):
     """A forward pass over transformers' own modules, so that checkpoints, adapters and ZeRO hooks keep working."""
 
     heads: int
+    encoder_heads: int
+    has_encoder = True
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
-        self.start_token: int = model.config.decoder_start_token_id
-        self.end_token: int = model.config.eos_token_id
+    def __init__(self, model: Any, specials: Specials) -> None:
+        self.model, self.specials = model, specials
         self.dropout = 0.0
         self.recompute_layers = False
+
+    @property
+    def output_bias(self) -> Tensor | None:
+        """Added to the logits, and not trained."""
+        return None
+
+    def prefix(self, source: Sequence[int]) -> Sequence[int]:
+        """What the decoder reads before the translation."""
+        return self.specials.prefix
 
     @abstractmethod
     def encode(self, layout: Layout) -> KeysAndValues:
@@ -57,5 +71,7 @@ class Family(ABC):
     def _drop(self, hidden: Tensor) -> Tensor:
         return nn.functional.dropout(hidden, self.dropout) if self.dropout else hidden
 
-    def _run(self, layer: Callable[..., Tensor], *arguments: Any) -> Tensor:
-        return checkpoint(layer, *arguments, use_reentrant=False) if self.recompute_layers else layer(*arguments)
+    def _run(self, layer: Callable[..., Tensor], *arguments: Any, **keywords: Any) -> Tensor:
+        if self.recompute_layers:
+            return checkpoint(layer, *arguments, use_reentrant=False, **keywords)
+        return layer(*arguments, **keywords)

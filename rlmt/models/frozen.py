@@ -46,9 +46,12 @@ class FrozenModel:
         for name, module in list(model.named_modules()):
             if isinstance(module, nn.Linear):
                 model.set_submodule(name, _FrozenLinear(module, dtype))
+        self._head = model.get_output_embeddings()
+        if family.output_bias is not None:
+            self._head.set("bias", family.output_bias)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self.family.model.get_output_embeddings()(hidden)
+        return self._head(hidden)
 
     def load(self, weights: Weights) -> None:
         for first_name, names in self._tied_names.items():

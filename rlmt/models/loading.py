@@ -1,39 +1,59 @@
 """Between transformers folders and families."""
 
+import errno
 from collections.abc import Mapping
 from pathlib import Path
 
 import torch
 import transformers
+from safetensors import SafetensorError
 from torch import Tensor
 
 from rlmt.errors import UserError
+from rlmt.models.bart import Bart
 from rlmt.models.card import Card
+from rlmt.models.causal import Causal
+from rlmt.models.codec import Codec
 from rlmt.models.family import Family
+from rlmt.models.framing import Specials
 from rlmt.models.t5 import T5
 
 Weights = Mapping[str, Tensor]
 """A transformers model's parameters by name, in fp32 on the CPU. Tied ones appear once."""
 
-_FAMILIES = {"t5": T5, "mt5": T5}
+_FAMILIES: dict[str, type[Family]] = {"t5": T5, "mt5": T5, "marian": Bart, "m2m_100": Bart, "mbart": Bart}
 
 
-def family_of(model: transformers.PreTrainedModel) -> Family:
-    return _FAMILIES[model.config.model_type](model)
+def family_of(model: transformers.PreTrainedModel, specials: Specials) -> Family:
+    return _FAMILIES.get(model.config.model_type, Causal)(model, specials)
 
 
 def load_family(card: Card, device: torch.device) -> Family:
     """Always from the files: a model built from its config ties an output head that the checkpoint keeps apart."""
-    transformers.utils.logging.disable_progress_bar()
+    transformers.logging.disable_progress_bar()
+    # It warns about every untied head, and only warns about missing weights.
+    transformers.logging.set_verbosity_error()
+    codec = Codec(card)
+    is_seq2seq = codec.config["model_type"] in _FAMILIES
+    auto = transformers.AutoModelForSeq2SeqLM if is_seq2seq else transformers.AutoModelForCausalLM
     try:
-        model = transformers.AutoModelForSeq2SeqLM.from_pretrained(card.folder, dtype=torch.float32)
-    except OSError as error:
+        model, loading = auto.from_pretrained(
+            card.local_folder(), trust_remote_code=card.trust_remote_code, dtype=torch.float32, output_loading_info=True
+        )
+    except (OSError, SafetensorError) as error:
         raise UserError(f"{card.folder}: {error}") from None
-    return family_of(model.to(device).eval())
+    if missing := sorted(loading["missing_keys"]):
+        raise UserError(f"{card.folder} lacks {len(missing)} of the model's weights, such as {missing[0]}")
+    return family_of(model.to(device).eval(), codec.framing.specials)
 
 
 def save_translator(family: Family, weights: Weights, card: Card, folder: Path) -> None:
     """A plain transformers folder, with the card beside it."""
-    family.model.save_pretrained(folder, state_dict=dict(weights))
-    transformers.AutoTokenizer.from_pretrained(card.folder).save_pretrained(folder)
+    stored = family.model.state_dict().keys()
+    buffers = {name: buffer.cpu() for name, buffer in family.model.named_buffers() if name in stored}
+    try:
+        family.model.save_pretrained(folder, state_dict={**weights, **buffers})
+    except SafetensorError as error:
+        raise OSError(errno.EIO, str(error), str(folder)) from None
+    Codec(card).tokenizer.save_pretrained(folder)
     card.save(folder)

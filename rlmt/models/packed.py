@@ -26,9 +26,11 @@ def _tiled(column: Indices) -> Indices:
 
 
 class _Tiles:
-    def __init__(self, family: Family, keys: Indices, visible: NDArray[np.bool_], dtype: torch.dtype) -> None:
+    def __init__(
+        self, family: Family, heads: int, keys: Indices, visible: NDArray[np.bool_], dtype: torch.dtype
+    ) -> None:
         """`keys` is [tiles, keys], and `visible` is [tiles, TILE, keys]."""
-        self._family, self._keys = family, keys
+        self._family, self._heads, self._keys = family, heads, keys
         self._device = family.model.device
         self._flat_keys = torch.as_tensor(keys.ravel(), device=self._device)
         self._bias = torch.where(torch.as_tensor(visible, device=self._device), 0.0, HIDDEN).to(dtype)[:, None]
@@ -42,7 +44,7 @@ class _Tiles:
             self._bias = self._bias + bias.view(-1, *offsets.shape).transpose(0, 1).to(self._bias.dtype).contiguous()
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        tiles, heads = len(self._keys), self._family.heads
+        tiles, heads = len(self._keys), self._heads
         blocks = query, key.index_select(0, self._flat_keys), value.index_select(0, self._flat_keys)
         query, key, value = (
             block.view(tiles, -1, heads, block.shape[-1] // heads).transpose(1, 2).contiguous() for block in blocks
@@ -51,7 +53,7 @@ class _Tiles:
 
 
 class PackedSources:
-    """Sentences end to end, each token seeing its whole sentence."""
+    """Encodes sentences end to end, each token seeing its whole sentence."""
 
     def __init__(self, family: Family, sources: Sequence[Sequence[int]], dtype: torch.dtype) -> None:
         self._family, self._dtype = family, dtype
@@ -61,15 +63,16 @@ class PackedSources:
         positions = np.arange(len(owners)) - self.starts[owners]
         self.tokens = _on_device(np.fromiter(chain.from_iterable(sources), np.int64), family)
         self.positions = _on_device(positions, family)
-        self._tiles = self.seen_by(owners)
+        self._tiles = self.seen_by(owners, family.encoder_heads)
         self._tiles.add_position_bias(positions, decoder=False)
+        self.memory = family.encode(self)
 
-    def seen_by(self, owners: Indices) -> _Tiles:
+    def seen_by(self, owners: Indices, heads: int) -> _Tiles:
         """Tiles for queries that each see the sentence of their owner."""
         first, stop = _tiled(self.starts[owners]), _tiled((self.starts + self.lengths)[owners])
         keys = first[:, :1] + np.arange(round_up(int((stop[:, -1] - first[:, 0]).max()), _KEY_MULTIPLE))
         visible = (first[:, :, None] <= keys[:, None, :]) & (keys[:, None, :] < stop[:, :, None])
-        return _Tiles(self._family, keys.clip(max=self.lengths.sum() - 1), visible, self._dtype)
+        return _Tiles(self._family, heads, keys.clip(max=self.lengths.sum() - 1), visible, self._dtype)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         return self._tiles.attend(query, key, value)
@@ -78,11 +81,13 @@ class PackedSources:
 class PackedForest:
     """The nodes of a forest, each seeing its ancestors and its group's source."""
 
-    def __init__(
-        self, family: Family, forest: Forest, sources: PackedSources, memory: KeysAndValues, dtype: torch.dtype
-    ) -> None:
+    def __init__(self, family: Family, forest: Forest, sources: PackedSources | None, dtype: torch.dtype) -> None:
         self.tokens, self.positions = _on_device(forest.tokens, family), _on_device(forest.depths, family)
-        self._memory, self._source_tiles = memory, sources.seen_by(forest.groups)
+        self.dtype = dtype
+        self.recorded: KeysAndValues | None = None
+        """Set it to a list, to keep each layer's keys and values."""
+        if sources:
+            self._memory, self._source_tiles = sources.memory, sources.seen_by(forest.groups, family.heads)
 
         # In depth-first order, whatever a tile sees outside itself is an ancestor of its first node.
         queries = _tiled(np.arange(len(forest.tokens)))
@@ -94,10 +99,12 @@ class PackedForest:
         real, keys = keys >= 0, keys.clip(min=0)
         ends = np.where(real, forest.subtree_end[keys], 0)
         visible = (keys[:, None, :] <= queries[:, :, None]) & (queries[:, :, None] < ends[:, None, :])
-        self._tiles = _Tiles(family, keys, visible, dtype)
+        self._tiles = _Tiles(family, family.heads, keys, visible, dtype)
         self._tiles.add_position_bias(forest.depths, decoder=True)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        if self.recorded is not None:
+            self.recorded.append((key, value))
         return self._tiles.attend(query, key, value)
 
     def attend_source(self, layer: int, query: Tensor) -> Tensor:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from rlmt.models.family import Family
 from rlmt.models.head import OutputHead
-from rlmt.models.packed import PackedForest, PackedSources
+from rlmt.models.packed import TILE, PackedForest, PackedSources
 from rlmt.models.tree import build_forest
 
 
@@ -54,18 +54,32 @@ class Policy(nn.Module):
             nn.init.zeros_(self.value.weight)
             nn.init.zeros_(self.value.bias)
 
+    def train(self, mode: bool = True) -> Self:
+        """transformers' own dropout and layer drop stay off: the family applies what the stage asks for."""
+        super().train(mode)
+        self.model.eval()
+        return self
+
     def forward(self, groups: Sequence[TokenGroup], temperature: float = 1.0) -> Scores:
         family, dtype, device = self.family, self.compute_dtype, self.model.device
         family.dropout = self._dropout if self.training else 0
-        forest = build_forest([[[family.start_token, *target[:-1]] for target in group.targets] for group in groups])
-        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            sources = PackedSources(family, [group.source for group in groups], dtype)
-            hidden = family.decode(PackedForest(family, forest, sources, family.encode(sources), dtype))
-        rows = torch.tensor(list(chain.from_iterable(forest.paths)), device=device)
-        tokens = torch.tensor(
-            [token for group in groups for target in group.targets for token in target], device=device
+        prefixes = [family.prefix(group.source) for group in groups]
+        forest = build_forest(
+            [
+                [[*prefix, *target[:-1]] for target in group.targets]
+                for prefix, group in zip(prefixes, groups, strict=True)
+            ]
         )
-        logprobs, mean_logprobs = self.head(hidden.to(dtype), None, rows, tokens, temperature)
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            sources = PackedSources(family, [group.source for group in groups], dtype) if family.has_encoder else None
+            hidden = family.decode(PackedForest(family, forest, sources, dtype))
+        targets = [target for group in groups for target in group.targets]
+        choosing = [node for path, target in zip(forest.paths, targets, strict=True) for node in path[-len(target) :]]
+        # A prompt's nodes choose no token, so they skip the output head.
+        nodes, rows = torch.tensor(choosing, device=device).unique(return_inverse=True)
+        hidden = hidden.index_select(0, nn.functional.pad(nodes, (0, -len(nodes) % TILE)))
+        tokens = torch.tensor(list(chain.from_iterable(targets)), device=device)
+        logprobs, mean_logprobs = self.head(hidden.to(dtype), family.output_bias, rows, tokens, temperature)
         if self.value is None:
             return Scores(logprobs, mean_logprobs, torch.zeros_like(logprobs))
         # Families differ a hundredfold in the scale of their states; one learning rate has to suit them all.

@@ -6,12 +6,13 @@ from typing import Any
 from torch import Tensor, nn
 
 from rlmt.models.family import DecoderLayout, Family, KeysAndValues, Layout
+from rlmt.models.framing import Specials
 
 
 class T5(Family):
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        self.heads = model.config.num_heads
+    def __init__(self, model: Any, specials: Specials) -> None:
+        super().__init__(model, specials)
+        self.heads = self.encoder_heads = model.config.num_heads
         scales = model.config.model_type == "t5" and model.config.scale_decoder_outputs
         self._output_scale = model.config.d_model**-0.5 if scales else 1.0
 

@@ -9,9 +9,10 @@ import torch
 from rlmt.hardware import default_device
 from rlmt.models.loading import family_of
 from tests import tiny
+from tests.engine import oracles
 
 
-@pytest.fixture(params=["t5", "flan", "mt5"])
+@pytest.fixture(params=tiny.KINDS)
 def oracle(request):
     """transformers' own model."""
     torch.backends.cuda.matmul.allow_tf32 = False
@@ -20,7 +21,7 @@ def oracle(request):
 
 @pytest.fixture
 def family(oracle):
-    return family_of(copy.deepcopy(oracle))
+    return family_of(copy.deepcopy(oracle), oracles.specials(oracle))
 
 
 @pytest.fixture

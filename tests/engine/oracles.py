@@ -2,13 +2,28 @@
 
 import torch
 
-from tests.tiny import END
+from rlmt.models.framing import Specials
+from tests.tiny import END, PAD
+
+LANGUAGE_TAG = 90
+
+
+def specials(model):
+    kind = model.config.model_type
+    prefix = (END, LANGUAGE_TAG) if kind in ("m2m_100", "mbart") else (PAD,) if model.config.is_encoder_decoder else ()
+    return Specials(prefix, (END,), banned=(PAD,) if kind == "marian" else ())
+
+
+def _inputs(model, source, target):
+    if not model.config.is_encoder_decoder:
+        return {"input_ids": torch.tensor([[*source, *target]], device=model.device)}
+    rows = {"input_ids": source, "decoder_input_ids": [*specials(model).prefix, *target]}
+    return {name: torch.tensor([row], device=model.device) for name, row in rows.items()}
 
 
 def logits_along(model, source, target):
     """[len(target) + 1, vocabulary]: the logits before each token of `target`, and after the last."""
-    inputs = torch.tensor([[model.config.decoder_start_token_id, *target]], device=model.device)
-    return model(input_ids=torch.tensor([source], device=model.device), decoder_input_ids=inputs).logits[0]
+    return model(**_inputs(model, source, target)).logits[0, -len(target) - 1 :]
 
 
 def logprobs_of(model, source, target, temperature=1.0):
@@ -17,8 +32,9 @@ def logprobs_of(model, source, target, temperature=1.0):
 
 
 def generate(model, source, max_tokens, **settings):
-    outputs = model.generate(torch.tensor([source], device=model.device), max_new_tokens=max_tokens, **settings)
-    rows = [row[1:] for row in outputs.tolist()]
+    banned = [[token] for token in specials(model).banned] or None
+    outputs = model.generate(**_inputs(model, source, []), max_new_tokens=max_tokens, bad_words_ids=banned, **settings)
+    rows = [row[len(specials(model).prefix or source) :] for row in outputs.tolist()]
     return [row[: row.index(END) + 1] if END in row else row for row in rows]
 
 
@@ -34,6 +50,7 @@ def diverse_beams(model, source, teams, width, diversity, length_penalty, max_to
                 (score + logprob, [*tokens, token])
                 for score, tokens in beams[team]
                 for token, logprob in enumerate(logits_along(model, source, tokens)[-1].log_softmax(-1).tolist())
+                if token not in specials(model).banned
             ]
             options.sort(key=lambda option: diversity * taken.count(option[1][-1]) - option[0])
             taken += [tokens[-1] for _, tokens in options[:width]]

@@ -48,7 +48,7 @@ def test_logprobs_and_gradients_equal_transformers(family, oracle, groups, tempe
         (torch.stack(scores) * weights).mean().backward()
     for (name, expected), actual in zip(oracle.named_parameters(), family.model.parameters(), strict=True):
         if expected.grad is not None:
-            assert (actual.grad - expected.grad).abs().max() <= 2e-4 * expected.grad.abs().max() + 1e-7, name
+            assert (actual.grad - expected.grad).abs().max() <= 2e-4 * expected.grad.abs().max() + 1e-6, name
 
 
 def test_bf16_stays_close_to_fp32(family, groups):

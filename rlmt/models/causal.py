@@ -1,0 +1,84 @@
+"""Decoder-only models, through transformers' own forward pass with rlmt's attention plugged in."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from rlmt.errors import UserError
+from rlmt.models.family import DecoderLayout, Family, KeysAndValues, Layout
+from rlmt.models.framing import Specials
+from rlmt.models.packed import PackedForest
+from rlmt.models.tree import build_forest
+
+
+def _attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: None,
+    *,
+    layout: Any,
+    scaling: float | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """In: [1, heads, tokens, head size]. Out: [1, tokens, heads, head size]."""
+    _, heads, tokens, size = query.shape
+    query = query * (size**-0.5 if scaling is None else scaling)
+    flat = (
+        states[0].transpose(0, 1).to(layout.dtype).repeat_interleave(heads // states.shape[1], dim=1).flatten(1)
+        for states in (query, key, value)
+    )
+    return layout.attend(module.layer_idx, *flat).view(1, tokens, heads, size).to(value.dtype), None
+
+
+transformers.AttentionInterface.register("rlmt", _attention)
+
+
+class Causal(Family):
+    has_encoder = False
+
+    def __init__(self, model: Any, specials: Specials) -> None:
+        super().__init__(model, specials)
+        self.heads = model.config.num_attention_heads
+        self._layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+        for layer in self._layers:
+            layer.forward = partial(self._run, layer.forward)
+        self._take_over_attention()
+
+    def prefix(self, source: Sequence[int]) -> Sequence[int]:
+        return source
+
+    def encode(self, layout: Layout) -> KeysAndValues:
+        return []
+
+    def decode(self, layout: DecoderLayout) -> Tensor:
+        inputs = {"input_ids": layout.tokens[None], "position_ids": layout.positions[None]}
+        return self.model.base_model(**inputs, use_cache=False, layout=layout).last_hidden_state[0]
+
+    def layers(self) -> Sequence[Sequence[nn.Module]]:
+        return [self._layers]
+
+    @torch.no_grad()
+    def _take_over_attention(self) -> None:
+        """There are too many architectures to list, so each proves on a small tree that it gives the same logits."""
+        model, branches = self.model, [[5, 6, 7, 8, 9, 10], [5, 6, 11, 12, 13, 14]]
+        expected = model(input_ids=torch.tensor(branches, device=model.device)).logits
+        model.set_attn_implementation("rlmt")
+        forest = build_forest([branches])
+        try:
+            hidden = self.decode(PackedForest(self, forest, None, torch.float32))[torch.tensor(forest.paths)]
+            logits = model.get_output_embeddings()(hidden)
+            same = (
+                model.get_output_embeddings().bias is None
+                and (logits - expected).abs().max() <= 1e-3 * expected.abs().max()
+            )
+        except (AttributeError, RuntimeError, TypeError):
+            same = False
+        if not same or getattr(model.config, "attn_logit_softcapping", None):
+            raise UserError(f"rlmt cannot run '{model.config.model_type}' models: they need more than plain attention")

@@ -1,0 +1,118 @@
+"""What each family wants around a sentence: language tags, a chat template, start and end tokens."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import langcodes
+import regex
+
+from rlmt.errors import UserError
+from rlmt.languages import LanguagePair, base_language, english_name, script
+
+ENCODER_DECODERS = ("t5", "mt5", "marian", "m2m_100", "mbart")
+_TAG = regex.compile(
+    r"__(?P<code>[a-z]{2,3})__|>>(?P<code>[a-z]{2,3}(?:_\w+)?)<<|(?P<code>[a-z]{3}_[A-Z][a-z]{3})|(?P<code>[a-z]{2})_[A-Z]{2}"
+)
+
+
+@dataclass(frozen=True)
+class Specials:
+    """The token ids that decoding and scoring need."""
+
+    prefix: tuple[int, ...]
+    """What the decoder reads before the translation; these are never actions."""
+    ends: tuple[int, ...]
+    """The first closes a reference."""
+    banned: tuple[int, ...] = ()
+    """What beam search never chooses."""
+
+
+@dataclass(frozen=True)
+class Framing:
+    specials: Specials
+    template: str
+    """The prompt, inside the chat template if there is one."""
+    before: tuple[int, ...] = ()
+    after: tuple[int, ...] = ()
+    """Around the source's ids."""
+    target_start: str = ""
+
+
+def default_prompt(model_type: str, languages: LanguagePair, is_chat: bool) -> str:
+    source, target = english_name(languages.source), english_name(languages.target)
+    if model_type in ENCODER_DECODERS:
+        return f"translate {source} to {target}: {{text}}" if model_type == "t5" else "{text}"
+    if is_chat:
+        return f"Translate this from {source} into {target}. Answer with the translation only.\n\n{{text}}"
+    return f"{source}: {{text}}\n{target}:"
+
+
+def frame(
+    tokenizer: Any, config: dict[str, Any], generation: dict[str, Any], languages: LanguagePair, prompt: str
+) -> Framing:
+    """`config` and `generation` are the model's config.json and generation_config.json."""
+    end, kind = tokenizer.eos_token_id, config["model_type"]
+    if kind not in ENCODER_DECODERS:
+        return _frame_causal(tokenizer, generation.get("eos_token_id", []), prompt)
+    start = config.get("decoder_start_token_id", generation.get("decoder_start_token_id"))
+    if kind in ("t5", "mt5"):
+        return Framing(Specials((start or 0,), (end,)), prompt, after=(end,))
+    vocabulary = tokenizer.get_vocab()
+    if kind == "marian":
+        _check_marian(tokenizer, languages)
+        # The original models have no padding token: the converter adds one, as the start token.
+        specials = Specials((start,), (end,), banned=(tokenizer.pad_token_id,))
+        tags = [token for token in vocabulary if token.startswith(">>") and _TAG.fullmatch(token)]
+        return Framing(specials, prompt, (vocabulary[find_tag(languages.target, tags)],) if tags else (), (end,))
+    tags = [token for token in {*vocabulary, *getattr(tokenizer, "lang_token_to_id", ())} if _TAG.fullmatch(token)]
+    source, target = (
+        tokenizer.convert_tokens_to_ids(find_tag(code, tags)) for code in (languages.source, languages.target)
+    )
+    if type(tokenizer).__name__ == "MBartTokenizer":
+        # mBART-25, unlike mBART-50, puts the source's tag last and starts from the target's.
+        return Framing(Specials((target,), (end,)), prompt, after=(end, source))
+    return Framing(Specials((end, target), (end,)), prompt, (source,), (end,))
+
+
+def find_tag(code: str, tags: Iterable[str]) -> str:
+    """The model's tag for the language, in its script. A language that the model lacks is never approximated."""
+    codes = {tag: match["code"] for tag in sorted(tags) if (match := _TAG.fullmatch(tag))}
+    codes = {tag: each for tag, each in codes.items() if langcodes.tag_is_valid(each)}
+    fitting = [tag for tag, each in codes.items() if _same_language(each, code) and script(each) == script(code)]
+    if not fitting:
+        near = [tag for tag, each in codes.items() if _same_language(each, code)] or list(codes)
+        listed = ", ".join(near[:12]) + (f" and {len(near) - 12} more" if len(near) > 12 else "")
+        raise UserError(
+            f"the model has no tag for '{code}' ({english_name(code)} in {script(code)} script); it has {listed}"
+        )
+    return min(fitting, key=lambda tag: langcodes.tag_distance(code, codes[tag]))
+
+
+def _same_language(first: str, second: str) -> bool:
+    return base_language(first) == base_language(second)
+
+
+def _check_marian(tokenizer: Any, languages: LanguagePair) -> None:
+    """A bilingual model names its languages. Those for groups of languages give names such as ROMANCE or mul."""
+    for known, wanted in ((tokenizer.source_lang, languages.source), (tokenizer.target_lang, languages.target)):
+        is_one_language = known and langcodes.tag_is_valid(known) and len(base_language(known)) == 2
+        if is_one_language and not _same_language(known, wanted):
+            raise UserError(f"the model translates {tokenizer.source_lang}-{tokenizer.target_lang}, not {languages}")
+
+
+def _frame_causal(tokenizer: Any, configured_ends: int | list[int], prompt: str) -> Framing:
+    ends = [tokenizer.eos_token_id, *([configured_ends] if isinstance(configured_ends, int) else configured_ends or [])]
+    if not tokenizer.chat_template:
+        # A base model goes on with another example, unless the end of the line stops it.
+        line_end = tokenizer.encode("\n", add_special_tokens=False)[-1:]
+        starts_with_bos = tokenizer.encode("a")[:1] == [tokenizer.bos_token_id]
+        specials = Specials((), tuple(dict.fromkeys(ends + line_end)))
+        before = (tokenizer.bos_token_id,) if starts_with_bos else ()
+        return Framing(specials, prompt, before, target_start="" if prompt[-1].isspace() else " ")
+    question, options = [{"role": "user", "content": prompt}], {"tokenize": False, "enable_thinking": False}
+    answered = tokenizer.apply_chat_template([*question, {"role": "assistant", "content": "{answer}"}], **options)
+    closing = tokenizer.encode(answered.rpartition("{answer}")[2], add_special_tokens=False)
+    ends = [token for token in closing if token in ends][:1] + ends
+    template = tokenizer.apply_chat_template(question, add_generation_prompt=True, **options)
+    return Framing(Specials((), tuple(dict.fromkeys(ends))), template)
