@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from deepspeed import zero as deepspeed_zero
 from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state, safe_set_full_optimizer_state
-from deepspeed.zero import GatheredParameters
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -24,7 +24,7 @@ def whole_parameters(named: Iterable[tuple[str, nn.Parameter]], keep: bool) -> I
     """All ranks must run through this: under ZeRO-3 each holds a part of every parameter."""
     for name, parameter in named:
         is_split = hasattr(parameter, "ds_id")
-        with GatheredParameters(parameter, enabled=is_split):
+        with deepspeed_zero.GatheredParameters(parameter, enabled=is_split):
             whole = parameter.detach().to("cpu", copy=is_split) if keep else None
         if whole is not None:
             yield name, whole

@@ -39,10 +39,12 @@ def load_config(path: Path, overrides: Sequence[str] = ()) -> RunConfig:
         raise UserError(f"{path}: expected the keys model, languages, data, output and stages")
     # A section whose keys are all commented out.
     settings = {key: value for key, value in settings.items() if value is not None or key not in RunConfig.model_fields}
+    # A run's own config.yaml is a config too.
+    settings.pop("record", None)
     for override in overrides:
         _apply(override, settings)
     try:
-        return RunConfig.model_validate(settings).anchored()
+        return RunConfig.model_validate(settings)
     except ValidationError as error:
         # A misspelt key also makes the right one missing, and the misspelling is the news.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")

@@ -1,6 +1,5 @@
 """A whole run."""
 
-from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
@@ -8,12 +7,13 @@ from pydantic import Field, NonNegativeInt, model_validator
 from rlmt.config.data import DataConfig
 from rlmt.config.preferences import Preferences
 from rlmt.config.resources import Resources
+from rlmt.config.reward_model import RewardModelTraining
 from rlmt.config.search import Search
 from rlmt.config.section import Section
 from rlmt.config.stages import Ppo, Sft, Simcl
 from rlmt.languages import LanguagePair
 
-StageName = Literal["sft", "simcl", "preferences", "ppo"]
+StageName = Literal["sft", "simcl", "preferences", "reward_model", "ppo"]
 
 
 class RunConfig(Section):
@@ -41,6 +41,8 @@ class RunConfig(Section):
     """SimCLNMT: rank candidates as the reward does."""
     preferences: Preferences = Preferences()
     """Collect rankings of candidates."""
+    reward_model: RewardModelTraining = RewardModelTraining()
+    """Learn a reward from the rankings."""
     ppo: Ppo = Ppo()
     """Proximal policy optimisation of the reward."""
 
@@ -49,13 +51,3 @@ class RunConfig(Section):
         if len(set(self.stages)) < len(self.stages):
             raise ValueError("stages: each can run once; for another round, start a new run from this one")
         return self
-
-    def anchored(self) -> Self:
-        """With the paths that workers open made absolute, since they do not start in the user's folder."""
-        rewarded = {"simcl": self.simcl, "ppo": self.ppo}
-        return self.model_copy(
-            update={
-                name: section.model_copy(update={"reward": section.reward.anchored(Path.cwd())})  # type: ignore[attr-defined]
-                for name, section in rewarded.items()
-            }
-        )

@@ -31,8 +31,8 @@ class CandidateStore:
                 check_format(self._path, version, FORMAT)
             else:
                 sql.execute(
-                    "CREATE TABLE IF NOT EXISTS candidates"
-                    " (step INTEGER, example INTEGER, tokens TEXT, texts TEXT, rewards TEXT, PRIMARY KEY (step, example))"
+                    "CREATE TABLE IF NOT EXISTS candidates (step INTEGER, example INTEGER,"
+                    " tokens TEXT, texts TEXT, rewards TEXT, PRIMARY KEY (step, example))"
                 )
                 sql.execute(f"PRAGMA user_version = {FORMAT}")
             yield sql

@@ -78,8 +78,8 @@ class PpoStage(TuningStage):
         figures |= self._estimate_advantages(episodes)
         if figures["rollout_mismatch"] > _BROKEN_SYNC and not figures["stale_steps"]:
             raise UserError(
-                f"ppo, step {index + 1}: the rollout actors do not have the trainer's weights: their token probabilities"
-                f" differ by a mean factor of {figures['rollout_mismatch']:.2f}. If rounding is the cause,"
+                f"ppo, step {index + 1}: the rollout actors do not have the trainer's weights: their token"
+                f" probabilities differ by a mean factor of {figures['rollout_mismatch']:.2f}. If rounding is the cause,"
                 " set resources.precision=fp32; the same command then resumes."
             )
 
@@ -131,7 +131,7 @@ class PpoStage(TuningStage):
             plain = [TokenGroup(episode.source, episode.targets) for episode in episodes]
             _fill(episodes, "reference", self.bench.reference.logprobs(plain, settings.temperature))
         return episodes, {
-            "unfinished": fmean(not sample.finished for samples in groups for sample in samples),
+            **self.reward_counts(),
             "rollout_seconds": generated - started,
             "reward_seconds": rewarded - generated,
             "reference_seconds": time.perf_counter() - rewarded,

@@ -1,5 +1,6 @@
 """What the stages ask of the places where they run. The `actors` package provides it on Ray."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -11,6 +12,7 @@ from rlmt.config.search import Search
 from rlmt.config.training import Training
 from rlmt.models.loading import Weights
 from rlmt.models.policy import TokenGroup
+from rlmt.rewards.base import Reward
 from rlmt.translator import Candidate, Seed
 
 Figures = dict[str, float]
@@ -32,6 +34,10 @@ class Generator(Protocol):
     def candidates(
         self, sentences: Sequence[str], search: Search, seeds: Sequence[Seed] | None = None
     ) -> list[list[Candidate]]: ...
+
+
+class Scorer(Reward, Protocol):
+    counts: Counter[str]
 
 
 class Reference(Protocol):

@@ -69,7 +69,7 @@ class SimclStage(TuningStage):
         return {"loss": (rank + settings.xent_weight * xent) / tokens, "rank": rank / tokens, "xent": xent / tokens}
 
     def _make_candidates(self, trainer: Trainer, index: int) -> int:
-        """Stores all that the steps until the next regeneration will need. Returns the step that they are filed under."""
+        """Stores all that are needed until the next regeneration. Returns the step that they are filed under."""
         period = self.settings.regenerate_every or self.steps
         first = index - index % period
         if self._ready_from != first:
@@ -83,6 +83,9 @@ class SimclStage(TuningStage):
                 trainer.from_leader(partial(self._store_chunk, first, missing[start : start + chunk]))
                 if trainer.is_leader and len(missing) > chunk:
                     self.bench.progress.update("candidates", min(start + chunk, len(missing)), len(missing))
+            if trainer.is_leader and not self.settings.regenerate_every and (counts := self.reward_counts()):
+                listed = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+                self.bench.progress.note(f"simcl: among the candidates, the reward found {listed}")
             self._ready_from = first
         return first
 

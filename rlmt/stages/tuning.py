@@ -21,9 +21,9 @@ from rlmt.models.codec import Codec
 from rlmt.models.loading import Weights, load_family, save_translator
 from rlmt.models.policy import Policy
 from rlmt.progress import Progress
-from rlmt.rewards.base import Reward, TextGroup
+from rlmt.rewards.base import TextGroup
 from rlmt.stages.loop import stage_steps
-from rlmt.stages.protocols import Figures, Generator, Reference, Trainer
+from rlmt.stages.protocols import Figures, Generator, Reference, Scorer, Trainer
 from rlmt.translator import Candidate
 
 
@@ -38,7 +38,7 @@ class Workbench:
     folder: Path
     progress: Progress
     generator: Generator
-    reward: Reward | None = None
+    reward: Scorer | None = None
     reward_needs_references: bool = True
     reference: Reference | None = None
     overlap: bool = False
@@ -93,7 +93,7 @@ class TuningStage:
         return trainer.from_leader(self.dev_scores)
 
     def dev_scores(self) -> Figures:
-        evaluation = evaluate(self.bench.dev, self._codec, self.bench.generator.candidates)
+        evaluation = evaluate(self.bench.dev, self._codec, self.bench.generator.candidates, self.bench.progress, "dev")
         return {name: score.value for name, score in evaluation.scores.items()}
 
     def export(self, trainer: Trainer, folder: Path) -> None:
@@ -112,6 +112,13 @@ class TuningStage:
                 for example, group in zip(examples, groups, strict=True)
             ]
         )
+
+    def reward_counts(self) -> Figures:
+        """What the reward has guarded against or cut since the last call."""
+        assert self.bench.reward
+        counts: Figures = dict(self.bench.reward.counts)
+        self.bench.reward.counts.clear()
+        return counts
 
 
 def usable_rows(examples: Examples, needs_references: bool) -> np.ndarray:

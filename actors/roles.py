@@ -1,0 +1,64 @@
+"""The rollout, reward and reference actors.
+
+They keep nothing that a call does not bring: each call says what to build and which weights to hold. So an actor that
+Ray has restarted catches up by itself, and the call that it was making is simply made again.
+"""
+
+import uuid
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+
+from actors.worker import settle_in
+
+
+@dataclass(frozen=True)
+class Recipe:
+    build: Callable[[], Any]
+    id: uuid.UUID = field(default_factory=uuid.uuid4)
+
+
+class _Role:
+    def __init__(self, threads: int) -> None:
+        settle_in(threads)
+        self._built: Any = None
+        self._recipe_id: uuid.UUID | None = None
+
+    def prepare(self, recipe: Recipe) -> None:
+        if recipe.id != self._recipe_id:
+            # The old one goes first: both may not fit.
+            self._built = self._recipe_id = None
+            self._built, self._recipe_id = recipe.build(), recipe.id
+
+
+class RolloutActor(_Role):
+    _holding: object = None
+
+    def candidates(self, recipe: Recipe, buckets: list[ray.ObjectRef], items: list[Any], search: Any) -> Any:
+        import torch
+
+        self.prepare(recipe)
+        # The ids, because holding the references would pin old weights in the object store.
+        wanted = recipe.id, [bucket.hex() for bucket in buckets]
+        if buckets and wanted != self._holding:
+            with warnings.catch_warnings(action="ignore"):  # The arrays are read-only, and are only read.
+                weights = {name: torch.from_numpy(array) for part in ray.get(buckets) for name, array in part.items()}
+            self._built.load(weights)
+            self._holding = wanted
+        return self._built.candidates([sentence for sentence, _ in items], search, [seed for _, seed in items])
+
+
+class RewardActor(_Role):
+    def score(self, recipe: Recipe, groups: list[Any]) -> Any:
+        self.prepare(recipe)
+        self._built.counts.clear()
+        return self._built.score(groups), self._built.counts
+
+
+class ReferenceActor(_Role):
+    def logprobs(self, recipe: Recipe, groups: list[Any], temperature: float) -> Any:
+        self.prepare(recipe)
+        return self._built.logprobs(groups, temperature)

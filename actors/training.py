@@ -1,0 +1,93 @@
+"""Runs a stage's loop on Ray Train's workers, which it restarts from the last checkpoint if one dies."""
+
+import errno
+import os
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
+
+import ray
+
+from actors.board import Board
+from actors.engine import EngineOptions
+from actors.placement import Seats
+from actors.worker import settle_in
+from rlmt.errors import UserError
+from rlmt.progress import Progress
+from rlmt.stages.folder import StageFolder
+from rlmt.stages.protocols import Stage
+
+
+def train_stage(
+    stage: Stage,
+    folder: StageFolder,
+    seed: int,
+    seats: Seats,
+    options: EngineOptions,
+    restarts: int,
+    board: Board,
+    progress: Progress,
+) -> None:
+    from ray.train import FailureConfig, LoggingConfig, RunConfig, ScalingConfig
+    from ray.train.torch import TorchTrainer
+
+    resources = {"CPU": seats.cpus, **({"GPU": seats.gpus} if seats.gpus else {})}
+    with tempfile.TemporaryDirectory(prefix="rlmt-train-") as scratch:
+        trainer = TorchTrainer(
+            lambda: _rank(stage, folder, seed, seats.threads, options, board),
+            scaling_config=ScalingConfig(
+                num_workers=seats.count,
+                use_gpu=bool(seats.gpus),
+                resources_per_worker=resources,
+                placement_strategy="PACK" if seats.gpus else "SPREAD",
+            ),
+            run_config=RunConfig(
+                name=f"{folder.path.parent.name}-{stage.name}",
+                storage_path=scratch,
+                failure_config=FailureConfig(max_failures=restarts),
+                logging_config=LoggingConfig(log_level="WARNING"),
+            ),
+        )
+        # Off the main thread, Ray Train leaves Ctrl-C to us; its own handler exits with status 0.
+        fitting, failures = _in_background(trainer.fit), []
+        while not fitting.done():
+            wait([fitting], timeout=0.25)
+            failures += board.relay(progress)
+    if failures := failures + board.relay(progress):
+        raise UserError(failures[0])
+    fitting.result()
+
+
+def _in_background(work: Callable[[], object]) -> Future[object]:
+    """An executor's thread would keep the process from exiting."""
+    future: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def _rank(stage: Stage, folder: StageFolder, seed: int, threads: int, options: EngineOptions, board: Board) -> None:
+    board.end_with_driver()
+    settle_in(threads)
+    os.environ.setdefault("DS_ACCELERATOR", "cuda" if ray.get_gpu_ids() else "cpu")
+    from actors.trainer import DeepSpeedTrainer
+    from rlmt.stages.loop import Loop
+
+    # No restart would mend these.
+    try:
+        trainer = DeepSpeedTrainer(stage, options, seed, folder.checkpoint)
+        Loop(stage, trainer, folder, board, partial(board.publish, stage.name)).run()
+    except UserError as error:
+        board.fail(str(error))
+    except OSError as error:
+        if error.filename is None and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        board.fail(f"{error.filename or folder.path}: {error.strerror}. Once that is mended, the same command resumes.")

@@ -1,0 +1,54 @@
+"""`rlmt demo`: a whole run on the built-in sample, and then a query over HTTP."""
+
+import argparse
+import json
+import urllib.request
+from pathlib import Path
+
+import rlmt
+from rlmt.cli.display import Display
+from rlmt.cli.train import trained
+from rlmt.config.loading import load_config
+from rlmt.config.service import ServedModel
+from rlmt.data.corpus import Corpus
+from rlmt.data.reader import read_corpus
+from rlmt.evaluation.scores import Evaluation, score_table
+
+_SAMPLE = Path(rlmt.__file__).parent / "sample"
+_QUERY = "You can unlock a bike at any station with your pass."
+_SHOWN = 4
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output", default="runs/demo", metavar="DIR", help="the run folder (default: %(default)s)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    paths = {f"data.{part}": str(_SAMPLE / f"{part}.tsv") for part in ("train", "dev", "test")}
+    overrides = [
+        f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in {**paths, "output": arguments.output}.items()
+    ]
+    config, display = load_config(_SAMPLE / "demo.yaml", overrides), Display()
+    display.note("Teaching t5-small the house style of a bike-sharing app, from a model-written sample.")
+    with trained(config, display) as tests:
+        [(path, (before, after))] = tests.items()
+        test = read_corpus(path, config.languages)
+        print(score_table(f"{len(test)} held-out sentences", {"before": before, "after": after}))
+        _show_sentences(test, before, after)
+
+        from serve.application import published
+
+        with published([ServedModel(model=config.output).open()]) as url:
+            body = json.dumps({"q": _QUERY, "source": "en", "target": "de"})
+            request = urllib.request.Request(f"{url}/translate", body.encode(), {"Content-Type": "application/json"})
+            # A proxy that the environment names could not reach this machine's loopback.
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as response:
+                print(f"\nPOST {url}/translate {body}\n  {json.load(response)['translatedText']}")
+    display.note(f"\nTo keep it serving: rlmt serve {config.output}")
+
+
+def _show_sentences(test: Corpus, before: Evaluation, after: Evaluation) -> None:
+    """The first that changed, for better or worse."""
+    rows = zip(test.sources, test.references, before.translations, after.translations, strict=True)
+    for source, references, old, new in [row for row in rows if row[2] != row[3]][:_SHOWN]:
+        print(f"\n{source}\n  before     {old}\n  after      {new}\n  reference  {references[0]}")

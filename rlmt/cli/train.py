@@ -1,0 +1,64 @@
+"""`rlmt train`."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from rlmt.cli.display import Display
+from rlmt.config.loading import load_config
+from rlmt.config.run import RunConfig
+from rlmt.evaluation.scores import Evaluation, score_table
+from rlmt.inputs import read_inputs, stage_rewards
+from rlmt.run import RunFolder
+from rlmt.stages.preferences import RankingsNeeded
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", type=Path, metavar="CONFIG", help="a YAML file")
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="settings that replace the file's")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config = load_config(arguments.config, arguments.overrides)
+    display = Display()
+    try:
+        with trained(config, display) as tests:
+            for name, (start, result) in tests.items():
+                print(score_table(name, {"start": start, "result": result}))
+            print(RunFolder(config.output).path)
+    except RankingsNeeded as pause:
+        display.note(str(pause))
+
+
+@contextmanager
+def trained(config: RunConfig, display: Display) -> Iterator[dict[str, tuple[Evaluation, Evaluation]]]:
+    """Runs the stages, and yields the test results while Ray is still up."""
+    folder = RunFolder(config.output)
+    inputs = read_inputs(config, display)
+    with folder.locked():
+        folder.begin(config, inputs.fingerprints)
+
+        from actors.cluster import connect
+        from rlmt.data.examples import tokenize
+        from rlmt.models.codec import Codec
+
+        with display:
+            codec = Codec(inputs.start)
+            examples = tokenize(
+                inputs.train, codec, folder.cache, min(config.data.max_tokens, codec.max_tokens), display
+            )
+        if examples.overlong:
+            display.note(f"skipped {examples.overlong:,} training pairs of over {examples.max_tokens} tokens")
+        with connect():
+            from actors.crew import RayCrew
+            from rlmt.pipeline import Pipeline, roles_needed
+
+            parts = [name for spec in stage_rewards(config).values() for name in spec.mix]
+            neural_reward = any(name.startswith(("comet", "reward_model")) for name in parts)
+            with display, closing(RayCrew(config, roles_needed(config), neural_reward, display)) as crew:
+                crew.require_visible(folder.config, "the output folder")
+                if not inputs.start.hub_name:
+                    crew.require_visible(inputs.start.folder / "config.json", "the model")
+                tests = Pipeline(config, inputs, examples, folder, crew, display).run()
+            yield tests

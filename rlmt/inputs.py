@@ -1,0 +1,60 @@
+"""Reads and checks all that a run needs. Ray has not started yet, so mistakes show within seconds."""
+
+from dataclasses import dataclass
+
+from rlmt.config.rewards import RewardSpec
+from rlmt.config.run import RunConfig
+from rlmt.data.corpus import Corpus
+from rlmt.data.splits import read_splits
+from rlmt.errors import UserError
+from rlmt.evaluation.scores import require_references
+from rlmt.models.card import Card, open_model
+from rlmt.progress import Progress
+from rlmt.rewards.build import check_reward
+from rlmt.stages import preferences
+
+TUNING_STAGES = ("sft", "simcl", "ppo")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    start: Card
+    train: Corpus
+    dev: Corpus
+    tests: dict[str, Corpus]
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        tests = {f"test {name}": corpus.fingerprint for name, corpus in self.tests.items()}
+        return {"train": self.train.fingerprint, "dev": self.dev.fingerprint, **tests}
+
+
+def stage_rewards(config: RunConfig) -> dict[str, RewardSpec]:
+    rewards = {"simcl": config.simcl.reward, "ppo": config.ppo.reward}
+    if config.preferences.ranked_by == "metric":
+        rewards["preferences"] = config.preferences.metric
+    return {name: rewards[name] for name in config.stages if name in rewards}
+
+
+def read_inputs(config: RunConfig, progress: Progress) -> Inputs:
+    splits = read_splits(config.data, config.languages, config.seed)
+    for corpus in (splits.dev, *splits.tests.values()):
+        require_references(corpus)
+    has_references = bool(splits.train.reference_counts.any())
+    if not has_references and ("sft" in config.stages or ("simcl" in config.stages and config.simcl.xent_weight)):
+        raise UserError("data.train has no reference translations, which sft needs, and simcl unless xent_weight is 0")
+    for name, spec in stage_rewards(config).items():
+        earlier = config.stages[: config.stages.index(name)]  # type: ignore[arg-type]
+        check_reward(spec, config.languages, has_references, has_reward_model="reward_model" in earlier)
+    if "preferences" in config.stages:
+        preferences.check(config.preferences, config.languages)
+
+    card = open_model(config.model, config.languages.source, config.languages.target)
+    start = card.model_copy(update={"prompt": config.prompt or card.prompt, "search": config.search or card.search})
+    if "reward_model" in config.stages:
+        from rlmt.stages import reward_model
+
+        reward_model.check(config.reward_model, config.languages, [texts[0] for texts in splits.dev.references])
+    for line in splits.summary():
+        progress.note(line)
+    return Inputs(start, splits.train, splits.dev, splits.tests)

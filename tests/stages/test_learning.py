@@ -1,0 +1,131 @@
+"""What each stage computes and learns."""
+
+from statistics import fmean
+
+import pytest
+import torch
+from transformers import AutoModelForSeq2SeqLM
+
+from rlmt.config.search import Search
+from rlmt.errors import UserError
+from rlmt.models.card import open_model
+from rlmt.stages.candidates import CandidateStore
+from rlmt.stages.folder import StageFolder
+from rlmt.translator import Translator
+from tests.engine.oracles import logits_along, logprobs_of
+from tests.training import favourite_share, run_stage, steps_logged, toy_corpus, toy_stage
+
+SAMPLES = {"method": "sample", "candidates": 6, "max_length_ratio": 0.5}
+
+
+def smoothed(model, example, smoothing):
+    logprobs = logits_along(model, example.source_ids, example.target_ids)[:-1].log_softmax(-1)
+    wanted = torch.full_like(logprobs, smoothing / (logprobs.shape[1] - 1))
+    wanted[range(len(wanted)), example.target_ids] = 1 - smoothing
+    return -(wanted * logprobs).sum().item()
+
+
+def sampled_reward(generator):
+    groups = generator.candidates(toy_corpus(30, seed=9).sources, Search(**SAMPLES), [(seed,) for seed in range(30)])
+    return fmean(favourite_share(candidate.text) for group in groups for candidate in group)
+
+
+def test_sft_loss_is_equation_2(toy_model, tmp_path):
+    stage = toy_stage("sft", toy_model, tmp_path / "sft", steps=1, batch_tokens=100, dropout=0, label_smoothing=0.2)
+    run_stage(stage, tmp_path / "sft", micro_batch_tokens=30)
+    model, examples = AutoModelForSeq2SeqLM.from_pretrained(toy_model), stage.bench.examples.take(stage.batches[0])
+    expected = sum(smoothed(model, example, 0.2) for example in examples) / sum(len(e.target_ids) for e in examples)
+    assert steps_logged(tmp_path / "sft")[0]["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "search", [{"method": "diverse_beam"}, {"method": "sample"}, {"method": "sample", "top_k": 10}]
+)
+def test_simcl_loss_is_equation_6(toy_model, tmp_path, search):
+    folder = tmp_path / "simcl"
+    stage = toy_stage("simcl", toy_model, folder, steps=1, batch_sources=5, search=search, xent_weight=0.3)
+    run_stage(stage, folder, micro_batch_tokens=200)
+    model, examples = AutoModelForSeq2SeqLM.from_pretrained(toy_model), stage.bench.examples.take(stage.batches[0])
+    rank = 0
+    for example, stored in zip(examples, CandidateStore(folder).get(0, [e.index for e in examples]), strict=True):
+        scores = [logprobs_of(model, example.source_ids, ids).sum().item() / len(ids) ** 1.5 for ids in stored.tokens]
+        pairs = list(zip(scores, map(favourite_share, stored.texts), strict=True))
+        rank += sum(max(0, p - q) for p, reward in pairs for q, other in pairs if reward < other)
+    xent = sum(smoothed(model, example, 0.1) for example in examples)
+    assert rank > 0
+    expected = (rank + 0.3 * xent) / sum(len(example.target_ids) for example in examples)
+    assert steps_logged(folder)[0]["loss"] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("extra", [{}, {"lora": {"rank": 4}}], ids=["full", "lora"])
+def test_ppo_starts_with_no_kl_and_a_ratio_of_one(toy_model, tmp_path, extra):
+    stage = toy_stage("ppo", toy_model, tmp_path / "ppo", steps=3, learning_rate=3e-3, kl_target=1e-9, **extra)
+    run_stage(stage, tmp_path / "ppo")
+    first, second, third = steps_logged(tmp_path / "ppo")
+    assert first["kl"] == pytest.approx(0, abs=1e-4)
+    assert first["ratio"] == pytest.approx(1, abs=1e-5)
+    assert abs(third["kl"]) > 1e-2
+    assert third["rollout_mismatch"] == pytest.approx(1, abs=1e-4)
+    assert third["kl_weight"] != second["kl_weight"]
+    model, examples = AutoModelForSeq2SeqLM.from_pretrained(toy_model), stage.bench.examples.take(stage.batches[0])
+    references = torch.cat([logprobs_of(model, each.source_ids, each.target_ids, 0.8) for each in examples])
+    assert first["pretrain_loss"] == pytest.approx(-references.mean().item(), rel=1e-4)
+
+
+def test_a_skipped_weight_sync_stops_ppo(toy_model, tmp_path):
+    stage = toy_stage("ppo", toy_model, tmp_path / "ppo", steps=6, learning_rate=1e-2)
+    stage.bench.generator.load = lambda weights: None
+    with pytest.raises(UserError, match="do not have the trainer's weights"):
+        run_stage(stage, tmp_path / "ppo")
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "learns"),
+    [
+        ("ppo", {"samples": 6, "batch_sources": 8, "temperature": 1, "passes": 2, "minibatches": 2}, True),
+        ("simcl", {"search": SAMPLES, "batch_sources": 8, "regenerate_every": 2, "xent_weight": 0.01}, True),
+        ("sft", {"batch_tokens": 100}, False),
+    ],
+)
+def test_a_reward_that_no_reference_shows_is_learned_from_feedback_only(toy_model, tmp_path, name, settings, learns):
+    stage = toy_stage(name, toy_model, tmp_path / name, steps=40, learning_rate=1e-2, validate_every=40, **settings)
+    before = sampled_reward(stage.bench.generator)
+    run_stage(stage, tmp_path / name)
+    after = sampled_reward(stage.bench.generator)
+    assert after > before + 0.3 if learns else after < before
+
+
+def test_ppo_needs_no_references(toy_model, tmp_path):
+    corpus = toy_corpus(20, references=False)
+    run_stage(toy_stage("ppo", toy_model, tmp_path / "ppo", corpus, steps=2, samples=1), tmp_path / "ppo")
+    assert [step["pretrain_loss"] for step in steps_logged(tmp_path / "ppo")] == [0, 0]
+
+
+def test_overlapped_rollouts_are_one_step_stale(toy_model, tmp_path):
+    run_stage(
+        toy_stage("ppo", toy_model, tmp_path / "ppo", bench={"overlap": True}, steps=3, validate_every=9),
+        tmp_path / "ppo",
+    )
+    assert [step["stale_steps"] for step in steps_logged(tmp_path / "ppo")] == [0, 1, 1]
+
+
+def test_sft_learns_to_translate_and_the_best_model_is_kept(toy_model, tmp_path):
+    folder = tmp_path / "sft"
+    run_stage(
+        toy_stage("sft", toy_model, folder, steps=80, batch_tokens=500, learning_rate=1e-2, dropout=0, metric="chrf"),
+        folder,
+    )
+    result, card = StageFolder(folder).result, open_model(folder / "model")
+    assert result["dev"]["chrf"] > result["start"]["chrf"] + 20
+    stage = toy_stage("sft", toy_model, tmp_path / "again", bench={"generator": Translator(card, "fp32")})
+    assert stage.dev_scores() == result["dev"]
+
+
+def test_the_start_is_kept_when_no_step_beats_it(toy_model, tmp_path):
+    folder = tmp_path / "sft"
+    run_stage(
+        toy_stage("sft", toy_model, folder, bench={"start_scores": {"bleu": 99}}, steps=4, learning_rate=1e-2), folder
+    )
+    assert StageFolder(folder).result["step"] == 0
+    kept, start = (AutoModelForSeq2SeqLM.from_pretrained(model).state_dict() for model in (folder / "model", toy_model))
+    torch.testing.assert_close(kept, start, atol=0, rtol=0)
