@@ -27,7 +27,8 @@ class EncodedPair:
 
 class PairTokenizer:
     def __init__(self, folder: Path, reads_source: bool = True) -> None:
-        self.tokenizer = AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
+        # Without the last setting, transformers mistakes multilingual BERT for a broken Mistral, and warns.
+        self.tokenizer = AutoTokenizer.from_pretrained(folder, split_special_tokens=True, fix_mistral_regex=False)
         self.reads_source = reads_source
         # RoBERTa's positions start at 2.
         positions = getattr(AutoConfig.from_pretrained(folder), "max_position_embeddings", _USUAL_POSITIONS) - 2

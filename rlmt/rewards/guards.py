@@ -92,12 +92,11 @@ class Guards:
 
     def faults(self, group: TextGroup) -> list[Guard | None]:
         """The first guard that each candidate trips. What a reference does is no fault."""
-        tests = [
-            (name, test)
-            for name, test in self._tests(group)
-            if name in self._names and not any(map(test, group.references))
-        ]
-        found = {text: next((name for name, test in tests if test(text)), None) for text in set(group.candidates)}
+        tests = [(name, test) for name, test in self._tests(group) if name in self._names]
+        found = {
+            text: next((name for name, test in tests if test(text) and not any(map(test, group.references))), None)
+            for text in set(group.candidates)
+        }
         return [
             "unfinished" if not finished and "unfinished" in self._names else found[text]
             for text, finished in zip(group.candidates, group.finished, strict=True)
