@@ -30,7 +30,9 @@ def trainer_bytes(size: ModelSize, options: EngineOptions, ranks: int, bf16: boo
     rounded_weights = 2 * size.parameters if bf16 and not options.gradient_checkpointing else 0
     per_layer = size.width * (50 if bf16 else 80)
     per_token = per_layer + size.layers * (4 * size.width if options.gradient_checkpointing else per_layer)
-    return weights + gradients + optimizer + rounded_weights + per_token * options.micro_batch_tokens + _OVERHEAD
+    # The gradients of the embeddings and of the output head exist whole before they are accumulated.
+    passing = per_token * options.micro_batch_tokens + 8 * size.vocabulary * size.width
+    return weights + gradients + optimizer + rounded_weights + passing + _OVERHEAD
 
 
 def frozen_bytes(size: ModelSize, bf16: bool) -> float:

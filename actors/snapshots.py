@@ -11,10 +11,15 @@ from typing import Any
 
 import torch
 from deepspeed import zero as deepspeed_zero
-from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state, safe_set_full_optimizer_state
+from deepspeed.utils import (
+    safe_get_full_fp32_param,
+    safe_get_full_optimizer_state,
+    safe_set_full_optimizer_state,
+    safe_set_local_optimizer_state,
+)
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _FILE_BYTES = 1 << 31
@@ -74,10 +79,16 @@ def load_moments(engine: Any, optimizer: Any, folder: Path) -> int:
         engine.optimizer._lazy_init_hp_params_optimizer_state()
     for name, parameter in engine.module.named_parameters():
         for key in _MOMENTS if parameter.requires_grad else ():
-            if zero:
-                safe_set_full_optimizer_state(parameter, stored(f"{key}/{name}"), key)
+            whole = stored(f"{key}/{name}")
+            if zero == 3:
+                # DeepSpeed's own setter fails where the ranks do not divide the parameter evenly.
+                size = parameter.ds_tensor.numel()
+                share = whole.flatten()[distributed.get_rank() * size :][:size]
+                safe_set_local_optimizer_state(parameter, nn.functional.pad(share, (0, size - len(share))), key)
+            elif zero:
+                safe_set_full_optimizer_state(parameter, whole, key)
             else:
-                optimizer.state[parameter][key].copy_(stored(f"{key}/{name}"))
+                optimizer.state[parameter][key].copy_(whole)
     return updates
 
 

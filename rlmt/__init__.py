@@ -1,3 +1,9 @@
 """Make translation models better from feedback."""
 
+import os
+
 __version__ = "0.1.0"
+
+# By default idle OpenMP threads spin for milliseconds, which slows torch twentyfold beside any other busy program.
+# The library reads this once, when torch is imported.
+os.environ.setdefault("GOMP_SPINCOUNT", "2000")

@@ -1,14 +1,17 @@
 """Reads and checks all that a run needs. Ray has not started yet, so mistakes show within seconds."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from rlmt.config.rewards import RewardSpec
 from rlmt.config.run import RunConfig
+from rlmt.config.scratch import Scratch
 from rlmt.data.corpus import Corpus
 from rlmt.data.splits import read_splits
 from rlmt.errors import UserError
 from rlmt.evaluation.scores import require_references
 from rlmt.models.card import Card, open_model
+from rlmt.models.scratch import create_model
 from rlmt.progress import Progress
 from rlmt.rewards.build import check_reward
 from rlmt.stages import preferences
@@ -18,7 +21,6 @@ TUNING_STAGES = ("sft", "simcl", "ppo")
 
 @dataclass(frozen=True)
 class Inputs:
-    start: Card
     train: Corpus
     dev: Corpus
     tests: dict[str, Corpus]
@@ -37,7 +39,10 @@ def stage_rewards(config: RunConfig) -> dict[str, RewardSpec]:
 
 
 def read_inputs(config: RunConfig, progress: Progress) -> Inputs:
-    splits = read_splits(config.data, config.languages, config.seed)
+    data = config.data
+    if data.dev is None and isinstance(config.model, str) and (earlier := Path(config.model) / "dev.jsonl").is_file():
+        data = data.model_copy(update={"dev": str(earlier)})
+    splits = read_splits(data, config.languages, config.seed)
     for corpus in (splits.dev, *splits.tests.values()):
         require_references(corpus)
     has_references = bool(splits.train.reference_counts.any())
@@ -49,12 +54,20 @@ def read_inputs(config: RunConfig, progress: Progress) -> Inputs:
     if "preferences" in config.stages:
         preferences.check(config.preferences, config.languages)
 
-    card = open_model(config.model, config.languages.source, config.languages.target)
-    start = card.model_copy(update={"prompt": config.prompt or card.prompt, "search": config.search or card.search})
+    if isinstance(config.model, str):
+        open_model(config.model, config.languages.source, config.languages.target)
     if "reward_model" in config.stages:
         from rlmt.stages import reward_model
 
         reward_model.check(config.reward_model, config.languages, [texts[0] for texts in splits.dev.references])
     for line in splits.summary():
         progress.note(line)
-    return Inputs(start, splits.train, splits.dev, splits.tests)
+    return Inputs(splits.train, splits.dev, splits.tests)
+
+
+def open_start(config: RunConfig, inputs: Inputs, new_model_folder: Path) -> Card:
+    model = config.model if isinstance(config.model, str) else new_model_folder
+    if isinstance(config.model, Scratch) and not new_model_folder.exists():
+        create_model(config.model, inputs.train, config.languages, config.seed, new_model_folder)
+    card = open_model(model, config.languages.source, config.languages.target)
+    return card.model_copy(update={"prompt": config.prompt or card.prompt, "search": config.search or card.search})

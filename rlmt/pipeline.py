@@ -59,11 +59,18 @@ def roles_needed(config: RunConfig) -> set[str]:
 
 class Pipeline:
     def __init__(
-        self, config: RunConfig, inputs: Inputs, examples: Examples, run: RunFolder, crew: Crew, progress: Progress
+        self,
+        config: RunConfig,
+        start: Card,
+        inputs: Inputs,
+        examples: Examples,
+        run: RunFolder,
+        crew: Crew,
+        progress: Progress,
     ) -> None:
         self._config, self._inputs, self._examples = config, inputs, examples
         self._run, self._crew, self._progress = run, crew, progress
-        self._current = inputs.start
+        self._start = self._current = start
         self._dev_scores: Figures | None = None
 
     def run(self) -> dict[str, tuple[Evaluation, Evaluation]]:
@@ -88,9 +95,9 @@ class Pipeline:
             if name == "reward_model" and not result["step"] and name != self._config.stages[-1]:
                 raise UserError("the reward model did no better than chance on dev: give a new run more rankings")
         tests = {}
-        if self._current is not self._inputs.start:
+        if self._current is not self._start:
             self._run.hand_on(self._current.folder)
-            before, after = self._test(self._inputs.start), self._test(self._current)
+            before, after = self._test(self._start), self._test(self._current)
             tests = dict(zip(self._inputs.tests, zip(before, after, strict=True), strict=True))
         scores = {name: {"start": _scores(pair[0]), "result": _scores(pair[1])} for name, pair in tests.items()}
         write_record(self._run.report, REPORT_FORMAT, {"stages": results, "tests": scores})
@@ -129,7 +136,11 @@ class Pipeline:
 
         database, reward = PreferenceDatabase(self._run.path, config.languages), self._reward("preferences")
         train, progress = self._inputs.train, self._progress
-        folder.finish(preferences.collect(config.preferences, database, train, config.seed, progress, generate, reward))
+        folder.finish(
+            preferences.collect(
+                config.preferences, database, train, config.seed, progress, generate, reward, self._current.folder
+            )
+        )
 
     def _learn_reward(self, folder: StageFolder) -> None:
         config, held_out = self._config, [self._inputs.dev, *self._inputs.tests.values()]

@@ -1,7 +1,7 @@
 """A run's folder: its lock, its record of settings and data, and what may change when it resumes."""
 
 import fcntl
-import os
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +12,7 @@ from typing import Any, get_args
 import yaml
 
 from rlmt.config.run import RunConfig, StageName
+from rlmt.data.corpus import Corpus
 from rlmt.errors import UserError
 from rlmt.files import check_format, write_text
 from rlmt.stages.folder import StageFolder
@@ -27,7 +28,7 @@ class RunFolder:
     def __init__(self, output: str) -> None:
         self.path = Path(output).expanduser().resolve()
         self.model, self.config, self.report = self.path / "model", self.path / "config.yaml", self.path / "report.json"
-        self.cache = self.path / "cache"
+        self.cache, self.start, self.dev = self.path / "cache", self.path / "start", self.path / "dev.jsonl"
         if "working_dir_files" in self.path.parts and "runtime_resources" in self.path.parts:
             raise UserError(
                 f"output '{output}' is inside the job's temporary copy of its working directory, which Ray deletes."
@@ -61,6 +62,14 @@ class RunFolder:
         used = {key: value for key, value in settings.items() if key in config.stages or key not in get_args(StageName)}
         write_text(self.config, yaml.safe_dump(used | {"record": record}, sort_keys=False, allow_unicode=True))
 
+    def keep_dev(self, dev: Corpus) -> None:
+        """A later run from this one holds out the same pairs, though the corpus may have grown."""
+        pairs = (
+            {"source": source, "target": targets[0]}
+            for source, targets in zip(dev.sources, dev.references, strict=True)
+        )
+        write_text(self.dev, "".join(json.dumps(pair, ensure_ascii=False) + "\n" for pair in pairs))
+
     def hand_on(self, folder: Path) -> None:
         """Makes `folder` the run's model."""
         self.model.mkdir(exist_ok=True)
@@ -68,7 +77,7 @@ class RunFolder:
         for file in sorted(folder.iterdir(), key=lambda file: file.name == "config.json"):
             unfinished = self.model / f".{file.name}.part"
             shutil.copyfile(file, unfinished)
-            os.replace(unfinished, self.model / file.name)
+            unfinished.replace(self.model / file.name)
 
     def _stored(self) -> dict[str, Any] | None:
         try:
@@ -78,13 +87,20 @@ class RunFolder:
         if isinstance(stored, dict) and isinstance(stored.get("record"), dict):
             check_format(self.config, stored["record"].get("format"), FORMAT)
             return stored
-        ours = (self.config, self.model, self.report, *(self.path / name for name in get_args(StageName)))
+        ours = (
+            self.config,
+            self.model,
+            self.report,
+            self.start,
+            self.dev,
+            *(self.path / name for name in get_args(StageName)),
+        )
         if taken := next((path for path in ours if path.exists()), None):
             raise UserError(f"{self.path} is not a run folder, and a run would write over {taken.name}: change output")
         return None
 
     def _reconcile(self, stored: dict[str, Any], settings: dict[str, Any], fingerprints: dict[str, str]) -> None:
-        begun = [name for name in stored["stages"] if self.stage(name).checkpoint or self.stage(name).result]
+        begun = [name for name in stored["stages"] if self.stage(name).has_begun]
         before, now = _flatten(stored), _flatten(settings)
         changed = [key for key in before if not key.startswith("record.") and before[key] != now.get(key)]
         changed += [key for key in now if key not in before and before.get(key.rpartition(".")[0], 0) is None]
@@ -116,6 +132,8 @@ class RunFolder:
         if reopened or stored["record"]["data"] != fingerprints or not all(within(key, "resources") for key in changed):
             for name in set(stored["stages"]) - set(begun):
                 shutil.rmtree(self.stage(name).path, ignore_errors=True)
+            if not begun:
+                shutil.rmtree(self.start, ignore_errors=True)
 
 
 def _flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

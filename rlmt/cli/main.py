@@ -43,8 +43,6 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 def main() -> None:
     prefer_own_packages()
-    # By default idle threads spin for milliseconds, which slows torch tenfold beside any other busy program.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # `ray job stop` and service managers send SIGTERM: it cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

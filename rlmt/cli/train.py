@@ -9,7 +9,7 @@ from rlmt.cli.display import Display
 from rlmt.config.loading import load_config
 from rlmt.config.run import RunConfig
 from rlmt.evaluation.scores import Evaluation, score_table
-from rlmt.inputs import read_inputs, stage_rewards
+from rlmt.inputs import open_start, read_inputs, stage_rewards
 from rlmt.run import RunFolder
 from rlmt.stages.preferences import RankingsNeeded
 
@@ -38,13 +38,16 @@ def trained(config: RunConfig, display: Display) -> Iterator[dict[str, tuple[Eva
     inputs = read_inputs(config, display)
     with folder.locked():
         folder.begin(config, inputs.fingerprints)
+        if config.data.dev is None:
+            folder.keep_dev(inputs.dev)
+        start = open_start(config, inputs, folder.start)
 
         from actors.cluster import connect
         from rlmt.data.examples import tokenize
         from rlmt.models.codec import Codec
 
         with display:
-            codec = Codec(inputs.start)
+            codec = Codec(start)
             examples = tokenize(
                 inputs.train, codec, folder.cache, min(config.data.max_tokens, codec.max_tokens), display
             )
@@ -58,7 +61,7 @@ def trained(config: RunConfig, display: Display) -> Iterator[dict[str, tuple[Eva
             neural_reward = any(name.startswith(("comet", "reward_model")) for name in parts)
             with display, closing(RayCrew(config, roles_needed(config), neural_reward, display)) as crew:
                 crew.require_visible(folder.config, "the output folder")
-                if not inputs.start.hub_name:
-                    crew.require_visible(inputs.start.folder / "config.json", "the model")
-                tests = Pipeline(config, inputs, examples, folder, crew, display).run()
+                if not start.hub_name:
+                    crew.require_visible(start.folder / "config.json", "the model")
+                tests = Pipeline(config, start, inputs, examples, folder, crew, display).run()
             yield tests

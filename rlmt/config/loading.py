@@ -53,8 +53,9 @@ def load_config(path: Path, overrides: Sequence[str] = ()) -> RunConfig:
 
 def section_class(annotation: Any) -> type[BaseModel] | None:
     """The section that a field holds, if any."""
-    options = (annotation, *get_args(annotation))
-    return next((option for option in options if isinstance(option, type) and issubclass(option, BaseModel)), None)
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(section_class, get_args(annotation))), None)
 
 
 def _parse(text: str | bytes, origin: str) -> Any:
@@ -82,7 +83,7 @@ def _apply(override: str, settings: dict[str, Any]) -> None:
 
 
 def _explain(problem: ErrorDetails) -> str:
-    parts = [str(part) for part in problem["loc"]]
+    parts = [str(part) for part in problem["loc"] if part not in ("", "shape")]  # These tag the kinds of `model`.
     key = ".".join(parts)
     match problem["type"]:
         case "extra_forbidden":

@@ -1,13 +1,14 @@
 """A whole run."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Discriminator, Field, NonNegativeInt, Tag, model_validator
 
 from rlmt.config.data import DataConfig
 from rlmt.config.preferences import Preferences
 from rlmt.config.resources import Resources
 from rlmt.config.reward_model import RewardModelTraining
+from rlmt.config.scratch import Scratch
 from rlmt.config.search import Search
 from rlmt.config.section import Section
 from rlmt.config.stages import Ppo, Sft, Simcl
@@ -16,9 +17,13 @@ from rlmt.languages import LanguagePair
 StageName = Literal["sft", "simcl", "preferences", "reward_model", "ppo"]
 
 
+def _model_kind(value: object) -> str:
+    return "shape" if isinstance(value, dict | Scratch) else ""
+
+
 class RunConfig(Section):
-    model: str
-    """The start: a hub name, a model folder or a run folder."""
+    model: Annotated[Annotated[str, Tag("")] | Annotated[Scratch, Tag("shape")], Discriminator(_model_kind)]
+    """The start: a hub name, a model folder or a run folder; or the shape of a new Transformer (`{}` for base)."""
     languages: LanguagePair
     """The direction of translation."""
     data: DataConfig
@@ -47,7 +52,9 @@ class RunConfig(Section):
     """Proximal policy optimisation of the reward."""
 
     @model_validator(mode="after")
-    def _each_stage_once(self) -> Self:
+    def _stages_make_sense(self) -> Self:
         if len(set(self.stages)) < len(self.stages):
             raise ValueError("stages: each can run once; for another round, start a new run from this one")
+        if isinstance(self.model, Scratch) and self.stages[0] != "sft":
+            raise ValueError("stages: a new model knows nothing, so sft must come first")
         return self

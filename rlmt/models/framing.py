@@ -86,11 +86,16 @@ def find_tag(code: str, tags: Iterable[str]) -> str:
         raise UserError(
             f"the model has no tag for '{code}' ({english_name(code)} in {script(code)} script); it has {listed}"
         )
-    return min(fitting, key=lambda tag: langcodes.tag_distance(code, codes[tag]))
+    territory = langcodes.get(code).territory
+    return min(
+        fitting,
+        key=lambda tag: (langcodes.get(codes[tag]).territory != territory, langcodes.tag_distance(code, codes[tag])),
+    )
 
 
 def _same_language(first: str, second: str) -> bool:
-    return base_language(first) == base_language(second)
+    languages = {base_language(first), base_language(second)}
+    return len(languages) == 1 or languages == {"no", "nb"}
 
 
 def _check_marian(tokenizer: Any, languages: LanguagePair) -> None:

@@ -59,6 +59,11 @@ class StageFolder:
         """Present once the stage has finished."""
         return self._read(self.path / _RESULT)
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether it has work to lose."""
+        return self.checkpoint is not None or self.result is not None
+
     def finish(self, result: dict[str, Any]) -> None:
         self.path.mkdir(exist_ok=True)
         write_record(self.path / _RESULT, FORMAT, result)

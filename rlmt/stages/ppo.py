@@ -79,8 +79,8 @@ class PpoStage(TuningStage):
         if figures["rollout_mismatch"] > _BROKEN_SYNC and not figures["stale_steps"]:
             raise UserError(
                 f"ppo, step {index + 1}: the rollout actors do not have the trainer's weights: their token"
-                f" probabilities differ by a mean factor of {figures['rollout_mismatch']:.2f}. If rounding is the cause,"
-                " set resources.precision=fp32; the same command then resumes."
+                f" probabilities differ by a mean factor of {figures['rollout_mismatch']:.2f}."
+                " If rounding is the cause, set resources.precision=fp32; the same command then resumes."
             )
 
         updates = []

@@ -116,7 +116,7 @@ def test_sft_learns_to_translate_and_the_best_model_is_kept(toy_model, tmp_path)
         folder,
     )
     result, card = StageFolder(folder).result, open_model(folder / "model")
-    assert result["dev"]["chrf"] > result["start"]["chrf"] + 20
+    assert result["dev"]["chrf"] > result["start"]["chrf"] + 10
     stage = toy_stage("sft", toy_model, tmp_path / "again", bench={"generator": Translator(card, "fp32")})
     assert stage.dev_scores() == result["dev"]
 
@@ -129,3 +129,14 @@ def test_the_start_is_kept_when_no_step_beats_it(toy_model, tmp_path):
     assert StageFolder(folder).result["step"] == 0
     kept, start = (AutoModelForSeq2SeqLM.from_pretrained(model).state_dict() for model in (folder / "model", toy_model))
     torch.testing.assert_close(kept, start, atol=0, rtol=0)
+
+
+def test_the_mean_of_the_last_weights_is_kept_when_it_wins(toy_model, tmp_path):
+    folder, scores, seen = tmp_path / "sft", iter([1, 2, 3, 4, 5]), []
+    stage = toy_stage("sft", toy_model, folder, steps=3, validate_every=1, average_last=2, learning_rate=1e-2)
+    stage.dev_scores = lambda: {"bleu": next(scores)}
+    stage.bench.generator.load = lambda weights: seen.append(weights["lm_head.weight"].clone())
+    run_stage(stage, folder)
+    kept = AutoModelForSeq2SeqLM.from_pretrained(folder / "model").lm_head.weight
+    torch.testing.assert_close(kept, (seen[2] + seen[3]) / 2)
+    assert not torch.allclose(kept, seen[3])

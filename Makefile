@@ -1,0 +1,55 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: setup demo test test-slow test-cluster test-gpu lint bench comet
+
+setup: .venv/dev.installed
+
+demo: .venv/rlmt.installed
+	$(BIN)/rlmt demo
+
+test: .venv/dev.installed
+	$(BIN)/pytest
+
+test-slow: .venv/dev.installed
+	$(BIN)/pytest -m slow
+
+test-cluster: .venv/dev.installed
+	$(BIN)/pytest -m cluster
+
+# Needs no setup, so that it runs wherever torch and transformers are.
+test-gpu:
+	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'no GPU'"
+	$(PYTHON) -m pytest tests/engine
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/dev.installed
+	$(BIN)/python benchmarks/decoding.py $(RLMT_DATA)/wmt-en-de/newstest2017.en
+
+# unbabel-comet pins libraries far older than ours, and works without those pins.
+comet: .venv/rlmt.installed
+	$(PIP) --editable '.[comet]'
+	$(PIP) --no-deps unbabel-comet==2.2.7
+
+# torch goes first, because DeepSpeed builds against it.
+.venv/rlmt.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --compile torch
+	$(PIP) --compile --editable .
+	$(BIN)/python -m compileall -q rlmt actors serve
+	touch $@
+
+.venv/dev.installed: .venv/rlmt.installed
+	$(PIP) --compile --editable '.[dev]'
+	touch $@
+
+# COMET with its own pins: what the tests and benchmarks compare against.
+.venv-comet:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet torch==2.13.0 unbabel-comet==2.2.7 'setuptools<81'
