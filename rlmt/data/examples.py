@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from rlmt.data.corpus import Corpus
-from rlmt.data.storage import Batches, map_batches, write_batches
+from rlmt.data.storage import Batches, map_batches, release_pages, write_batches
 from rlmt.errors import UserError
 from rlmt.models.codec import Codec
 from rlmt.progress import Progress
@@ -108,12 +108,14 @@ def tokenize(
     missing = {path: part for path, part in shards.items() if not path.exists()}
     done = len(corpus) - sum(map(len, missing.values()))
     for rows in _write_shards(missing, codec):
+        release_pages()
         done += rows
         if progress:
             progress.update("tokenize", done, len(corpus))
     examples = Examples(folder, max_tokens)
     if not len(examples):
         raise UserError(f"everything in {corpus.name} is longer than {max_tokens} tokens; raise data.max_tokens")
+    release_pages()
     return examples
 
 

@@ -37,6 +37,7 @@ _READERS = {
     for suffix in suffixes.split()
 }
 _NOT_TEXT = {".xls", ".ods", ".doc", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".xml", ".sgm", ".html", ".mo"}
+_MAX_REFERENCES = 1000
 _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff"
 
 
@@ -51,10 +52,12 @@ def read_corpus(spec: str, languages: LanguagePair) -> Corpus:
             store = Batches(map_batches(Path(file.name)))
     except OSError as error:
         raise UserError(f"cannot read {spec} into {tempfile.gettempdir()}: {error}") from None
+    except RecursionError:
+        raise UserError(f"{spec}: tags are nested hundreds deep; export it again without formatting") from None
     if not len(store):
         found = ", ".join(sorted(reading.languages)) or "none named"
         skipped = "".join(f"; skipped {skip}" for skip in reading.skips())
-        raise UserError(f"{spec}: no {languages} pairs; languages found: {found}{skipped or '; it holds no text'}")
+        raise UserError(f"{spec}: no {languages} pairs; languages found: {found}{skipped or '; it holds no entries'}")
     return Corpus(spec, store, np.arange(len(store)), reading)
 
 
@@ -75,9 +78,7 @@ def _file_rows(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
         return pkgutil.resolve_name(_READERS[suffix])(path, languages, reading)
     if suffix in _NOT_TEXT:
         raise UserError(f"{path}: {suffix} files are not read; unpack it, or save it as xlsx, CSV, TMX or XLIFF (.xlf)")
-    # Spreadsheets save tab-separated text as .txt.
-    lines = aligned.first_lines(path)
-    if sum("\t" in line for line in lines) > len(lines) / 2 and not aligned.has_ids(path):
+    if delimited.is_table(aligned.first_lines(path), languages, str(path)) and not aligned.has_ids(path):
         return delimited.read_tsv(path, languages, reading)
     language = aligned.language_in_name(path)
     if language and side(language, languages) <= 0:
@@ -90,6 +91,8 @@ def _file_rows(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
 
 def _batches(rows: Rows, name: str, reading: Reading) -> Iterator[pa.RecordBatch]:
     while block := list(islice(rows, BATCH_ROWS)):
+        if len(widest := max(block, key=len)) > _MAX_REFERENCES + 2:
+            raise UserError(f"{name}, line {widest[0]}: over {_MAX_REFERENCES:,} references; give each source a line")
         numbers, *columns = zip_longest(*block)
         lines = np.array(numbers)
         texts = [_texts(column, lines, name) for column in columns]

@@ -1,10 +1,14 @@
 """Arrow batches on disk, mapped into memory, so that a corpus costs page cache and not heap."""
 
+import mmap
+import weakref
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+
+_mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 def write_batches(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
@@ -14,8 +18,16 @@ def write_batches(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatc
 
 
 def map_batches(path: Path) -> list[pa.RecordBatch]:
-    with pa.memory_map(str(path)) as file:
-        return pa.ipc.open_file(file).read_all().to_batches()
+    with path.open("rb") as file:
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    _mappings.add(mapping)
+    return pa.ipc.open_file(pa.py_buffer(mapping)).read_all().to_batches()
+
+
+def release_pages() -> None:
+    """Ends this process's claim on what it has scanned. A page that is needed again comes back from its file."""
+    for mapping in _mappings:
+        mapping.madvise(mmap.MADV_DONTNEED)
 
 
 class Batches:

@@ -103,7 +103,7 @@ def test_a_mistyped_name_suggests_the_nearest(folder):
         ("a\nb\n".encode("utf-16-le"), "line 1: holds NUL bytes"),
         (b"a\rb\r", "line 1: its only line ends are CR"),
         (b"a\n" + b"b" * (MAX_LINE + 1) + b"\n", "line 2: longer than 1 MB"),
-        (b"", "it holds no text"),
+        (b"", "it holds no entries"),
     ],
     ids=["cp1252", "utf-16", "utf-16 without a mark", "CR", "long", "empty"],
 )

@@ -53,6 +53,12 @@ def test_a_100_mb_line(folder, name, template, expected):
     assert expected in refusal(folder.write(f"{name}.gz", before + gzip.compress(b"a" * (HUGE // 100)) * 100 + after))
 
 
+def test_long_gaps_and_deep_tags_in_a_segment(folder):
+    gaps = TMX.format("a" + " " * 900_000 + "b<ph/>")
+    deep = TMX.format("<hi>" * 1500 + "a" + "</hi>" * 1500)
+    assert "nested" in refusal(folder.write("c.tmx", f"<all>{gaps}{deep}</all>"))
+
+
 def test_a_100_mb_cell(folder):
     pq.write_table(pa.table({"en": ["a" * HUGE], "de": ["b"]}), folder.path / "c.parquet")
     assert "line 1: longer than 1 MB" in refusal(str(folder.path / "c.parquet"))

@@ -42,8 +42,9 @@ def test_source_only_records_and_numbers(folder):
         ('["a", "b"]', "not a JSON object"),
         ('{"en": "a", "de": {"text": "b"}}', "{'text': 'b'} is not text"),
         ('{"en": "a", "de": "\\ud83d"}', "half of a surrogate pair"),
+        (json.dumps({"en": "a", "de": ["b"] * 1001}), "over 1,000 references"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_line_is_named(folder, line, expected):
     assert f"line 2: {expected}" in folder.refusal("c.jsonl", '{"en": "a", "de": "b"}\n' + line + "\n")

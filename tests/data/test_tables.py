@@ -94,6 +94,11 @@ def test_the_closest_column_wins(folder):
     assert folder.pairs("c.csv", source="en-GB", target="zh-TW") == [("colour", "顏色")]
 
 
+def test_a_table_saved_as_txt_is_not_source_only_text(folder):
+    assert folder.pairs("c.txt", "EN;DE\nOne;Eins\n") == [("One", "Eins")]
+    assert folder.pairs("c.txt", "English, German, or both?\n") == [("English, German, or both?",)]
+
+
 def test_an_id_column_is_not_indonesian(folder):
     assert folder.pairs("c.csv", "id,source,target\n1,One,Satu\n", target="id") == [("One", "Satu")]
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from rlmt.data.columns import choose_columns
 from rlmt.data.corpus import Reading
 from rlmt.data.formats import Rows
 from rlmt.data.formats.table import Cells, find_header, head_of, infer_layout, select
@@ -26,6 +27,14 @@ def read_tsv(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
 
 def read_csv(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
     return _read(path, ",;\t|", languages, reading)
+
+
+def is_table(lines: list[str], languages: LanguagePair, name: str) -> bool:
+    """Going by a file's first lines, since spreadsheets also save tables as .txt."""
+    tabbed = sum("\t" in line for line in lines) > len(lines) / 2
+    names = re.split("[,;|]", "".join(lines[:1]).replace('"', ""))
+    # A sentence may well list English, German and more.
+    return tabbed or (len(names) == 2 and bool(choose_columns(names, languages, name)))
 
 
 def _read(path: Path, separators: str, languages: LanguagePair, reading: Reading) -> Rows:

@@ -21,7 +21,7 @@ _CODES = {"bpt", "ept", "it", "ph", "ut", "x", "bx", "ex", "sc", "ec"}
 _GAP_CODE = re.compile(r"\s*(\\[nrt]|\\(par|line|tab)\b|</?(w:)?(br|tab|p|li)\b[^>]*>|&nbsp;|\s)\s*", re.IGNORECASE)
 _GAP_TYPES = {"lb", "pb", "x-tab", "xlf:lb", "xlf:pb"}
 # XML cannot hold NUL, so it marks where a code was.
-_SEAM = re.compile(r"[ \0]*\0[ \0]*")
+_SEAM = re.compile(r"[ \0]{2,}")
 _WRAP = re.compile(r"[ \t\n]+")
 
 
@@ -85,6 +85,8 @@ def _invalid(path: Path, line: int, message: str) -> UserError:
         remedy = "save it in the encoding that its first line declares, or else as UTF-8"
     else:
         remedy = "repair it there, or export it again"
+        # A file in another encoding than it declares fails within the declaration.
+        remedy += ", in the encoding that it declares" * (line <= 1)
     # libxml2 adds advice to programmers after a comma.
     problem = re.split(r", (see|use|try) ", message.strip())[0]
     return UserError(f"{path}, line {max(line, 1)}: not valid XML ({problem}); {remedy}")
@@ -96,7 +98,7 @@ def text_of(element: Element | None) -> str:
         return ""
     text = element.text or ""
     if len(element):
-        text = _SEAM.sub(lambda seam: " " if " " in seam[0] else "", _inline(element))
+        text = _SEAM.sub(lambda run: " " if len(set(run[0])) == 2 else run[0], _inline(element)).replace("\0", "")
     if "\n" in text and inherited(element, f"{XML}space") != "preserve":
         text = _WRAP.sub(lambda space: " " if "\n" in space[0] else space[0], text)
     return text

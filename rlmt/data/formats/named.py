@@ -37,6 +37,8 @@ def not_found(spec: str, path: Path, languages: LanguagePair) -> UserError:
         return UserError(f"{spec}: no {languages} pairs; languages found in files of that stem: {', '.join(found)}")
     if path.is_dir():
         return UserError(f"{spec} is a folder; give a file in it, or the stem that its aligned files share")
+    if path.exists():
+        return UserError(f"{spec} is a pipe or device; save it as a file whose ending tells its format")
     neighbours = {str(Path(spec).with_name(name)) for file in path.parent.glob("*") for name in (file.name, file.stem)}
     nearest = difflib.get_close_matches(spec, [*neighbours - {spec}, *DATASETS], n=1, cutoff=0.8)
     return UserError(
