@@ -107,6 +107,20 @@ def scale(stem: str, size: int, folder: Path) -> None:
         print(f"{size:,} pairs, {cache}: {watch([sys.executable, '-c', PREPARE, spec, str(folder / 'cache')])}")
 
 
+def train(stem: str, size: int, folder: Path) -> None:
+    """The whole command, with Ray, up to one step of sft and its validation."""
+    config = {
+        "model": "google-t5/t5-small",
+        "languages": {"source": "en", "target": "de"},
+        "data": {"train": write(stem, size, folder, "")},
+        "output": str(folder / f"run-{size}"),
+        "stages": ["sft"],
+        "sft": {"steps": 1},
+    }
+    (path := folder / "config.yaml").write_text(json.dumps(config), encoding="utf-8")
+    print(f"{size:,} pairs, rlmt train: {watch([sys.executable, '-m', 'rlmt', 'train', str(path)])}")
+
+
 def peers(stem: str, size: int, folder: Path) -> None:
     """Whole processes, since users wait for imports too. Both must count every pair."""
     for suffix, (peer, program) in PEERS.items():
@@ -123,7 +137,8 @@ def peers(stem: str, size: int, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["scale", "peers"])
+    measures = {"scale": scale, "train": train, "peers": peers}
+    parser.add_argument("measure", choices=measures)
     parser.add_argument("stem", metavar="STEM")
     parser.add_argument("sizes", metavar="PAIRS", type=int, nargs="+")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the corpora and the token cache here")
@@ -132,7 +147,7 @@ def main() -> None:
         folder = arguments.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         for size in arguments.sizes:
-            {"scale": scale, "peers": peers}[arguments.measure](arguments.stem, size, folder)
+            measures[arguments.measure](arguments.stem, size, folder)
 
 
 if __name__ == "__main__":
