@@ -1,0 +1,34 @@
+# The low-resource RLHF paper on ALT, Thai to Chinese: 18,000 pairs for train, 1,106 for dev and 1,000 for test.
+# docs/preferences.md makes these splits, and runs the paper's three arms from one SFT model.
+model: google/mt5-base
+languages: {source: th, target: zh}
+data:
+  train: data/alt-th-zh/train.jsonl
+  dev: data/alt-th-zh/dev.jsonl
+  test: data/alt-th-zh/test.jsonl
+  max_tokens: 100
+output: runs/alt-th-zh
+stages: [sft, preferences, reward_model, ppo]
+search: {candidates: 2, length_penalty: 0.7}
+
+sft:
+  epochs: 10
+  learning_rate: 5.0e-4
+  warmup_steps: 4000
+  schedule: inverse_sqrt
+  label_smoothing: 0
+  batch_tokens: 400  # about the paper's four sentence pairs
+
+# The paper gives neither its budget nor its refiner. This one is served on your own machine, as by `vllm serve`.
+preferences:
+  sources: 2000
+  llm: {model: Qwen/Qwen2.5-7B-Instruct, endpoint: "http://127.0.0.1:8000/v1"}
+  ranked_by: people
+
+reward_model:
+  encoder: google-bert/bert-base-chinese
+
+# The paper gives no values for PPO, so these are rlmt's defaults.
+ppo:
+  reward: reward_model
+  metric: chrf
