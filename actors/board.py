@@ -58,7 +58,7 @@ class Board:
 
     def relay(self, progress: Progress) -> list[str]:
         """Shows what has been posted, and returns the failures among it."""
-        failures = []
+        failures: list[str] = []
         for kind, arguments in ray.get(self._actor.take.remote()):
             (failures.append if kind == "fail" else getattr(progress, kind))(*arguments)
         return failures

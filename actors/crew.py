@@ -1,19 +1,22 @@
 """A run's actors and ranks on one cluster."""
 
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
 
 from actors.board import Board
-from actors.memory import GB, Device, choose_engine, trainer_bytes
+from actors.memory import GB, Device, choose_zero, trainer_bytes
 from actors.placement import describe_shortfall, plan
 from actors.pools import ReferencePool, RewardPool, RolloutPool, start_actors
 from actors.survey import require_visible, survey
 from actors.training import train_stage
+from actors.translators import choose_engine, open_translator
 from rlmt.config.rewards import RewardSpec
 from rlmt.config.run import RunConfig
+from rlmt.errors import UserError
 from rlmt.models.card import Card
 from rlmt.models.size import ModelSize
 from rlmt.progress import Progress
@@ -44,7 +47,17 @@ class RayCrew:
         require_visible(path, what, self._cluster)
 
     def generator(self, card: Card) -> RolloutPool:
-        return RolloutPool(self._role("rollout"), card, self._settings.precision)
+        engine, gpus = choose_engine(card, self._settings.engine), self._plan["rollout"].gpus
+        if gpus > 1 and engine != "vllm":
+            raise UserError("resources.rollout.gpus: only vLLM splits a model; raise resources.rollout.count instead")
+        if "rollout" not in self._actors:
+            self._progress.note(f"rollout engine: {engine}")
+        elif engine == "vllm":
+            # vLLM frees its memory only when its process ends.
+            self._dismiss("rollout")
+        shares_with_trainer = 0 < self._plan["trainer"].gpus < 1
+        build = partial(open_translator, card, engine, self._settings.precision, gpus, shares_with_trainer)
+        return RolloutPool(self._role("rollout"), build)
 
     def reward(self, spec: RewardSpec, reward_model: Path) -> RewardPool:
         return RewardPool(self._role("reward"), spec, self._config.languages, reward_model)
@@ -54,7 +67,7 @@ class RayCrew:
 
     def train(self, stage: Stage, folder: StageFolder, size: ModelSize) -> None:
         seats, device = self._plan["trainer"], self._trainer_device()
-        options = choose_engine(size, device, seats.count, self._settings)
+        options = choose_zero(size, device, seats.count, self._settings)
         extras = ", offload" * options.offload + ", gradient checkpointing" * options.gradient_checkpointing
         needed = trainer_bytes(size, options, seats.count, device.has_bf16) / GB
         self._progress.note(
@@ -66,9 +79,12 @@ class RayCrew:
 
     def close(self) -> None:
         self.progress.close()
-        for actors in self._actors.values():
-            for actor in actors:
-                ray.kill(actor)
+        for role in list(self._actors):
+            self._dismiss(role)
+
+    def _dismiss(self, role: str) -> None:
+        for actor in self._actors.pop(role):
+            ray.kill(actor)
 
     def _role(self, role: str) -> list[Any]:
         if role not in self._actors:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from actors.engine import EngineOptions
+from actors.zero import EngineOptions
 from rlmt.config.resources import Resources
 from rlmt.errors import UserError
 from rlmt.models.size import ModelSize
@@ -40,7 +40,7 @@ def frozen_bytes(size: ModelSize, bf16: bool) -> float:
     return (2 if bf16 else 4) * size.parameters + 4 * size.vocabulary * size.width + _OVERHEAD
 
 
-def choose_engine(size: ModelSize, device: Device, ranks: int, settings: Resources) -> EngineOptions:
+def choose_zero(size: ModelSize, device: Device, ranks: int, settings: Resources) -> EngineOptions:
     """The fastest settings that fit, among those that the user left open."""
     bf16 = settings.precision == "bf16" or (settings.precision == "auto" and device.has_bf16)
     if settings.offload and settings.zero == 0:

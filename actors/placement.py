@@ -65,8 +65,8 @@ def plan(cluster: Cluster, roles: Collection[str], neural_reward: bool, settings
             raise UserError(f"resources.{role}.gpus is {gpus:g}: use 1 or less, and raise resources.{role}.count")
         seats[role] = Seats(count, _TOKEN_CPUS if wish.cpus is None else wish.cpus, gpus)
     if not _seat(seats, cluster.nodes):
-        for role in seats.values():
-            role.nodes.clear()
+        for unseated in seats.values():
+            unseated.nodes.clear()
         if not cluster.autoscales:
             raise UserError(f"the cluster is too small: {describe_shortfall(seats, cluster)}. Change `resources`.")
     return seats

@@ -63,8 +63,8 @@ def _in_order(hands: Sequence[Sequence[Any]]) -> list[Any]:
 
 
 class RolloutPool(_Pool):
-    def __init__(self, actors: Sequence[Any], card: Card, precision: str) -> None:
-        super().__init__(actors, partial(Translator, card, precision))
+    def __init__(self, actors: Sequence[Any], build: Callable[[], Translator]) -> None:
+        super().__init__(actors, build)
         self._buckets: list[ray.ObjectRef] = []
 
     def load(self, weights: Weights) -> None:
@@ -84,7 +84,7 @@ class RolloutPool(_Pool):
 
 class RewardPool(_Pool):
     def __init__(self, actors: Sequence[Any], spec: RewardSpec, languages: LanguagePair, reward_model: Path) -> None:
-        super().__init__(actors, partial(build_reward, spec.anchored(Path.cwd()), languages, reward_model))
+        super().__init__(actors, partial(build_reward, spec, languages, reward_model))
         self.counts: Counter[str] = Counter()
 
     def score(self, groups: Sequence[TextGroup]) -> list[list[float]]:

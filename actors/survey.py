@@ -9,6 +9,7 @@ from actors.memory import GB, Device
 from actors.placement import Cluster, Node
 from rlmt.config.resources import Resources
 from rlmt.errors import UserError
+from rlmt.remote import address
 
 
 def survey(settings: Resources) -> Cluster:
@@ -36,13 +37,15 @@ def on_this_node() -> NodeAffinitySchedulingStrategy:
 
 def require_visible(path: Path, what: str, cluster: Cluster) -> None:
     """Nodes without CPUs run no role."""
+    if address(path):
+        return
     here = ray.get_runtime_context().get_node_id()
     others = [node for node in cluster.nodes if node.id != here and node.cpus]
     seen = ray.get([_exists.options(scheduling_strategy=on_node(node)).remote(path) for node in others])
     if not all(seen):
         raise UserError(
             f"{seen.count(False)} of the cluster's nodes cannot see {what} {path.parent}:"
-            " put it on a disk that all nodes mount at that path"
+            " put it on a disk that all nodes mount at that path, or at an s3:// address"
         )
 
 

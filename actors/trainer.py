@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
-from actors.engine import EngineOptions, start_engine
 from actors.snapshots import load_moments, load_parameters, save_snapshot, whole_parameters
+from actors.zero import EngineOptions, start_engine
 from rlmt.data.batching import even_parts
 from rlmt.errors import UserError
 from rlmt.hardware import compute_dtype, default_device, reuse_freed_memory

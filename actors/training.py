@@ -11,11 +11,12 @@ from functools import partial
 import ray
 
 from actors.board import Board
-from actors.engine import EngineOptions
 from actors.placement import Seats
 from actors.worker import settle_in
+from actors.zero import EngineOptions
 from rlmt.errors import UserError
 from rlmt.progress import Progress
+from rlmt.remote import fetch
 from rlmt.stages.folder import StageFolder
 from rlmt.stages.protocols import Stage
 
@@ -47,7 +48,7 @@ def train_stage(
                 name=f"{folder.path.parent.name}-{stage.name}",
                 storage_path=scratch,
                 failure_config=FailureConfig(max_failures=restarts),
-                logging_config=LoggingConfig(log_level="WARNING"),
+                logging_config=LoggingConfig(log_level="ERROR"),
             ),
         )
         # Off the main thread, Ray Train leaves Ctrl-C to us; its own handler exits with status 0.
@@ -58,6 +59,7 @@ def train_stage(
     if failures := failures + board.relay(progress):
         raise UserError(failures[0])
     fitting.result()
+    fetch(folder.path, skip=("checkpoints",))
 
 
 def _in_background(work: Callable[[], object]) -> Future[object]:
@@ -83,6 +85,7 @@ def _rank(stage: Stage, folder: StageFolder, seed: int, threads: int, options: E
 
     # No restart would mend these.
     try:
+        fetch(folder.path)
         trainer = DeepSpeedTrainer(stage, options, seed, folder.checkpoint)
         Loop(stage, trainer, folder, board, partial(board.publish, stage.name)).run()
     except UserError as error:

@@ -13,6 +13,7 @@ from rlmt.evaluation.scores import require_references
 from rlmt.models.card import Card, open_model
 from rlmt.models.scratch import create_model
 from rlmt.progress import Progress
+from rlmt.remote import fetch, is_remote, local_path
 from rlmt.rewards.build import check_reward
 from rlmt.stages import preferences
 
@@ -35,13 +36,20 @@ def stage_rewards(config: RunConfig) -> dict[str, RewardSpec]:
     rewards = {"simcl": config.simcl.reward, "ppo": config.ppo.reward}
     if config.preferences.ranked_by == "metric":
         rewards["preferences"] = config.preferences.metric
-    return {name: rewards[name] for name in config.stages if name in rewards}
+    # Workers do not start in the user's folder.
+    return {name: rewards[name].anchored(Path.cwd()) for name in config.stages if name in rewards}
 
 
 def read_inputs(config: RunConfig, progress: Progress) -> Inputs:
+    if is_remote(config.output) and {"preferences", "reward_model"} & set(config.stages):
+        raise UserError("output: the preference database needs a folder on a disk, not a remote address")
     data = config.data
-    if data.dev is None and isinstance(config.model, str) and (earlier := Path(config.model) / "dev.jsonl").is_file():
-        data = data.model_copy(update={"dev": str(earlier)})
+    if (
+        data.dev is None
+        and isinstance(config.model, str)
+        and (held_out := fetch(local_path(config.model) / "dev.jsonl")).is_file()
+    ):
+        data = data.model_copy(update={"dev": str(held_out)})
     splits = read_splits(data, config.languages, config.seed)
     for corpus in (splits.dev, *splits.tests.values()):
         require_references(corpus)

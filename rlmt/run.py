@@ -15,6 +15,7 @@ from rlmt.config.run import RunConfig, StageName
 from rlmt.data.corpus import Corpus
 from rlmt.errors import UserError
 from rlmt.files import check_format, write_text
+from rlmt.remote import address, fetch, local_path, store
 from rlmt.stages.folder import StageFolder
 
 FORMAT = 1
@@ -26,7 +27,7 @@ _HARMLESS = ("validate_every", "checkpoint_minutes")
 
 class RunFolder:
     def __init__(self, output: str) -> None:
-        self.path = Path(output).expanduser().resolve()
+        self.path = local_path(output).resolve()
         self.model, self.config, self.report = self.path / "model", self.path / "config.yaml", self.path / "report.json"
         self.cache, self.start, self.dev = self.path / "cache", self.path / "start", self.path / "dev.jsonl"
         if "working_dir_files" in self.path.parts and "runtime_resources" in self.path.parts:
@@ -34,6 +35,13 @@ class RunFolder:
                 f"output '{output}' is inside the job's temporary copy of its working directory, which Ray deletes."
                 f" Give an absolute folder that all nodes can reach: add output=/shared/runs/{self.path.name}"
             )
+
+    def __str__(self) -> str:
+        return address(self.path) or str(self.path)
+
+    def store(self) -> None:
+        """For a remote run. The ranks store their own checkpoints."""
+        store(self.path, skip=("checkpoints",))
 
     def stage(self, name: str) -> StageFolder:
         return StageFolder(self.path / name)
@@ -56,6 +64,7 @@ class RunFolder:
     def begin(self, config: RunConfig, fingerprints: dict[str, str]) -> None:
         """Refuses whatever would make the finished work wrong, and records the rest."""
         settings = config.model_dump(mode="json")
+        fetch(self.path)
         if stored := self._stored():
             self._reconcile(stored, settings, fingerprints)
         record = {"format": FORMAT, "versions": {name: version(name) for name in _LIBRARIES}, "data": fingerprints}
@@ -110,8 +119,8 @@ class RunFolder:
 
         def refuse(change: str) -> UserError:
             return UserError(
-                f"{self.path} was started with other settings: {change}. Put that back to resume (its config.yaml has"
-                f" the settings), or set another output; `model={self.path}` goes on from its model."
+                f"{self} was started with other settings: {change}. Put that back to resume (its config.yaml has"
+                f" the settings), or set another output; `model={self}` goes on from its model."
             )
 
         if begun and settings["stages"][: len(begun)] != begun:
@@ -137,7 +146,7 @@ class RunFolder:
 
 
 def _flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         is_section = isinstance(value, dict) and key != "mix"
         flat |= _flatten(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}

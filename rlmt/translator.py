@@ -1,11 +1,11 @@
 """A model that turns single sentences into candidates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from rlmt.config.search import Search
 from rlmt.decoding.decoder import Decoder
+from rlmt.decoding.engine import Engine
 from rlmt.decoding.request import Hypothesis, Request
 from rlmt.hardware import compute_dtype, default_device, reuse_freed_memory
 from rlmt.models.card import Card
@@ -21,20 +21,18 @@ class Candidate(Hypothesis):
     text: str
 
 
-class Engine(Protocol):
-    """Token ids in and out: rlmt's own decoder, or vLLM."""
-
-    def generate(self, requests: Sequence[Request]) -> list[list[Hypothesis]]: ...
-
-    def load(self, weights: Weights) -> None: ...
+def _own_decoder(codec: Codec, precision: str) -> Engine:
+    reuse_freed_memory()
+    device = default_device()
+    return Decoder(FrozenModel(load_family(codec.card, device), compute_dtype(precision, device)))
 
 
 class Translator:
-    def __init__(self, card: Card, precision: str = "auto") -> None:
-        reuse_freed_memory()
-        device = default_device()
+    def __init__(
+        self, card: Card, precision: str = "auto", engine: Callable[[Codec, str], Engine] = _own_decoder
+    ) -> None:
         self.card, self.codec = card, Codec(card)
-        self.decoder = Decoder(FrozenModel(load_family(card, device), compute_dtype(precision, device)))
+        self.decoder = engine(self.codec, precision)
 
     def load(self, weights: Weights) -> None:
         self.decoder.load(weights)

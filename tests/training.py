@@ -10,8 +10,8 @@ from pathlib import Path
 from safetensors.torch import load_file
 from torch import distributed
 
-from actors.engine import EngineOptions
 from actors.trainer import DeepSpeedTrainer
+from actors.zero import EngineOptions
 from rlmt.config.search import Search
 from rlmt.config.stages import Ppo, Sft, Simcl
 from rlmt.data.corpus import Corpus
@@ -69,8 +69,9 @@ def toy_corpus(count, seed=0, references=True):
 
 
 def toy_stage(name, model, folder, corpus=None, bench=None, **settings):
-    card = open_model(model, "en", "de")
-    card = card.model_copy(update={"prompt": "{text}", "search": Search(candidates=1, max_length_ratio=1)})
+    plain = {"prompt": "{text}", "search": Search(candidates=1, max_length_ratio=1)}
+    bench = bench or {}
+    card = bench.get("start") or open_model(model, "en", "de").model_copy(update=plain)
     parts = {
         "start": card,
         "examples": tokenize(corpus or toy_corpus(200), Codec(card), Path(tempfile.mkdtemp(dir=folder.parent)), 64),
@@ -78,13 +79,13 @@ def toy_stage(name, model, folder, corpus=None, bench=None, **settings):
         "seed": 3,
         "folder": folder,
         "progress": Quiet(),
-        "generator": Translator(card, "fp32"),
+        "generator": bench.get("generator") or Translator(card, "fp32"),
         "reward": Favourites(),
         "reward_needs_references": False,
         "reference": None if "lora" in settings or name != "ppo" else FrozenReference(card, "fp32"),
     }
     stage_class, settings_class = STAGES[name]
-    return stage_class(settings_class(**settings), Workbench(**parts | (bench or {})))
+    return stage_class(settings_class(**settings), Workbench(**parts | bench))
 
 
 def join_ranks(rank=0, ranks=1, meeting_file=None):

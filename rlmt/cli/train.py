@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
         with trained(config, display) as tests:
             for name, (start, result) in tests.items():
                 print(score_table(name, {"start": start, "result": result}))
-            print(RunFolder(config.output).path)
+            print(RunFolder(config.output))
     except RankingsNeeded as pause:
         display.note(str(pause))
 
@@ -53,6 +53,7 @@ def trained(config: RunConfig, display: Display) -> Iterator[dict[str, tuple[Eva
             )
         if examples.overlong:
             display.note(f"skipped {examples.overlong:,} training pairs of over {examples.max_tokens} tokens")
+        folder.store()
         with connect():
             from actors.crew import RayCrew
             from rlmt.pipeline import Pipeline, roles_needed
@@ -64,4 +65,5 @@ def trained(config: RunConfig, display: Display) -> Iterator[dict[str, tuple[Eva
                 if not start.hub_name:
                     crew.require_visible(start.folder / "config.json", "the model")
                 tests = Pipeline(config, start, inputs, examples, folder, crew, display).run()
+            folder.store()
             yield tests

@@ -27,6 +27,8 @@ class Resources(Section):
     """The actors that hold PPO's frozen start model."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """Of matrix products; `auto` is bf16 where the hardware has it. Weights are trained and saved in fp32."""
+    engine: Literal["auto", "vllm", "rlmt"] = "auto"
+    """What generates; `auto` is vLLM for decoder-only models where it is installed."""
     zero: Literal[0, 1, 2, 3] | None = None
     """DeepSpeed's ZeRO stage."""
     offload: bool | None = None

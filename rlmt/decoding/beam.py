@@ -5,6 +5,7 @@ earlier teams chose at this step. The penalty steers that choice only, and is no
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,8 @@ class BeamSearch:
         self._limits = np.array([request.max_tokens for request in requests])
         # Every beam may propose each end token, and `width` others must remain to go on.
         self._proposals = self._width * (1 + len(prefixes.specials.ends))
+        # Earlier teams can push down at most one token per beam of theirs.
+        self.shortlist = self._proposals + search.candidates - self._width + len(prefixes.specials.banned)
         shape = len(requests), self._teams, self._width
         self._rows = np.broadcast_to(np.arange(len(requests))[:, None, None], shape).copy()
         self._scores = np.full(shape, -np.inf, dtype=np.float32)
@@ -33,8 +36,14 @@ class BeamSearch:
         self._score_to_beat = np.full(shape[:2], -np.inf)
 
     def advance(self, logits: Tensor) -> None:
+        self.choose(*(column.cpu().numpy() for column in top_tokens(logits, self.shortlist, self._search.temperature)))
+
+    def choose(self, top_logprobs: NDArray[np.float32], top_ids: Indices) -> None:
+        """Advances from each row's `shortlist` likeliest tokens."""
         prefixes, width = self._prefixes, self._width
-        rows, tokens, logprobs, scores = self._propose(logits)  # [requests, teams, proposals], best first
+        rows, tokens, logprobs, scores = self._propose(
+            top_logprobs, top_ids
+        )  # [requests, teams, proposals], best first
         length = prefixes.length + 1
         normaliser = length**self._search.length_penalty
         ending = prefixes.ends(tokens) | (length >= self._limits)[:, None, None]
@@ -44,26 +53,23 @@ class BeamSearch:
             self._finish(place[0], place[1], scores[place] / normaliser, hypothesis)
 
         going_on = ending.argsort(-1, kind="stable")[:, :, :width]
-        rows, tokens, logprobs, self._scores = (
-            np.take_along_axis(column, going_on, -1)
-            for column in (rows, tokens, logprobs, np.where(ending, -np.inf, scores))
-        )
+        take = partial(np.take_along_axis, indices=going_on, axis=-1)
+        self._scores = take(np.where(ending, -np.inf, scores))
         # As in transformers, a team stops once its best live beam, ended now, would not make its list.
         self._scores[self._scores.max(-1) / normaliser <= self._score_to_beat] = -np.inf
         live = np.isfinite(self._scores)
         self._rows[:] = 0
-        self._rows[live] = prefixes.extend(rows[live], tokens[live], logprobs[live])
+        self._rows[live] = prefixes.extend(take(rows)[live], take(tokens)[live], take(logprobs)[live])
 
     def results(self, request: int) -> list[Hypothesis]:
         """Best first."""
         scored = [entry for team in self._done[request] for entry in team]
         return [hypothesis for _, hypothesis in sorted(scored, key=lambda entry: -entry[0])]
 
-    def _propose(self, logits: Tensor) -> tuple[Indices, Indices, NDArray[np.float32], NDArray[np.float32]]:
+    def _propose(
+        self, top_logprobs: NDArray[np.float32], top_ids: Indices
+    ) -> tuple[Indices, Indices, NDArray[np.float32], NDArray[np.float32]]:
         search, width = self._search, self._width
-        # Earlier teams can push down at most one token per beam of theirs.
-        count = self._proposals + search.candidates - width + len(self._prefixes.specials.banned)
-        top_logprobs, top_ids = (column.cpu().numpy() for column in top_tokens(logits, count, search.temperature))
         for token in self._prefixes.specials.banned:
             top_logprobs[top_ids == token] = -np.inf
         flat = len(self._rows), self._teams, -1

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from rlmt.decoding.beam import BeamSearch
 from rlmt.decoding.cache import TreeCache
+from rlmt.decoding.engine import Engine
 from rlmt.decoding.prefixes import Prefixes, Strategy
 from rlmt.decoding.request import Hypothesis, Request
 from rlmt.decoding.sampling import Sampling
@@ -81,9 +82,7 @@ class _Step:
         return functional.pad(joined, (0, 0, 0, self._spare)) if self._spare else joined
 
 
-class Decoder:
-    """Not thread-safe: one thread adds and steps."""
-
+class Decoder(Engine):
     def __init__(self, model: FrozenModel, max_rows: int | None = None) -> None:
         self.model = model
         self.max_rows = max_rows or _DEFAULT_ROWS[model.device.type]
@@ -96,15 +95,16 @@ class Decoder:
 
     @property
     def free_rows(self) -> int:
-        """How many more candidates the next step would admit, for callers that keep a queue of their own."""
         return max(0, self._room() - sum(request.search.candidates for request in self._waiting))
 
     def add(self, requests: Iterable[Request]) -> None:
-        """Requests are admitted in order. Neighbours of similar length waste the least."""
         self._waiting.extend(requests)
 
     def load(self, weights: Weights) -> None:
         self.model.load(weights)
+
+    def sibling(self) -> "Decoder":
+        return Decoder(self.model, self.max_rows)
 
     def clear(self) -> None:
         self._waiting.clear()
@@ -112,7 +112,6 @@ class Decoder:
 
     @torch.inference_mode()
     def step(self) -> list[tuple[Request, list[Hypothesis]]]:
-        """Decodes one more token of every live prefix, and returns the requests that ended."""
         while self._waiting and (room := self._room()) and (requests := self._admit(room)):
             self._cohorts.append(_Cohort(self.model, requests))
         if not self._cohorts:
@@ -126,18 +125,6 @@ class Decoder:
         ]
         self._cohorts = [cohort for cohort in self._cohorts if len(cohort.prefixes)]
         return ended
-
-    def generate(self, requests: Sequence[Request]) -> list[list[Hypothesis]]:
-        """Each request's hypotheses: samples in the order drawn, beams best first."""
-        results = {}
-        # Longest first, so that the stragglers end while short sentences still fill the batch.
-        self.add(sorted(requests, key=lambda request: -len(request.source)))
-        try:
-            while self.busy:
-                results.update(self.step())
-        finally:
-            self.clear()
-        return [results[request] for request in requests]
 
     def _room(self) -> int:
         """Each cohort adds attention calls to every step, so one is admitted only when it can be large."""

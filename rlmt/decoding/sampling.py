@@ -56,9 +56,9 @@ class Sampling:
 
     def _shortlist(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The top k, or as many as it takes to hold every row's nucleus."""
-        count = self._search.top_k or 64
+        count, nucleus = self._search.top_k or 64, self._search.top_p or 1
         while True:
             logprobs, tokens = top_tokens(logits, count, self._search.temperature)
-            if self._search.top_k or count >= logits.shape[1] or logprobs.exp().sum(-1).min() >= self._search.top_p:
+            if self._search.top_k or count >= logits.shape[1] or logprobs.exp().sum(-1).min() >= nucleus:
                 return logprobs, tokens
             count *= 16

@@ -16,6 +16,7 @@ from rlmt.files import read_json, read_record, write_record
 from rlmt.languages import LanguagePair, language_pair
 from rlmt.models.codec import Codec
 from rlmt.models.framing import ENCODER_DECODERS, default_prompt
+from rlmt.remote import fetch, local_path
 
 CARD_FILE = "rlmt.json"
 CARD_FORMAT = 1
@@ -36,8 +37,8 @@ class Card(Section):
     trust_remote_code: bool = False
 
     def local_folder(self) -> Path:
-        """Each node of a cluster downloads a hub model for itself."""
-        return locate_model(self.hub_name) if self.hub_name and not self.folder.exists() else self.folder
+        """Each node of a cluster downloads a hub or remote model for itself."""
+        return locate_model(self.hub_name) if self.hub_name and not self.folder.exists() else fetch(self.folder)
 
     def at(self, folder: Path) -> Self:
         """The same translator with other weights."""
@@ -69,7 +70,7 @@ def open_model(name: str | Path, source: str | None = None, target: str | None =
         card = card.model_copy(update={"prompt": default_prompt(str(kind), languages, is_chat), "search": search})
         if kind in ("marian", "m2m_100", "mbart"):
             Codec(card).framing  # noqa: B018
-    hub_name = None if Path(name).expanduser().exists() else str(name)
+    hub_name = None if local_path(str(name)).exists() else str(name)
     return card.model_copy(update={"hub_name": hub_name, "trust_remote_code": trusted})
 
 
@@ -82,10 +83,10 @@ def open_models(names: Sequence[str], source: str | None, target: str | None) ->
 
 def locate_model(name: str | Path) -> Path:
     """The transformers folder that `name` stands for, downloaded if need be."""
-    path = Path(name).expanduser()
+    path = local_path(str(name))
     for folder in (path, path / "model"):
-        if (folder / "config.json").is_file():
-            return folder.resolve()
+        if fetch(folder / "config.json").is_file():
+            return fetch(folder).resolve()
     if path.exists():
         raise UserError(f"{name} holds no model: it has neither config.json nor model/config.json")
     if path.is_absolute() or len(path.parts) > 2 or str(name).startswith("."):

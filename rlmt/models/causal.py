@@ -28,7 +28,7 @@ def _attention(
     **_: Any,
 ) -> tuple[Tensor, None]:
     """In: [1, heads, tokens, head size]. Out: [1, tokens, heads, head size]."""
-    _, heads, tokens, size = query.shape
+    heads, tokens, size = query.shape[1:]
     query = query * (size**-0.5 if scaling is None else scaling)
     flat = (
         states[0].transpose(0, 1).to(layout.dtype).repeat_interleave(heads // states.shape[1], dim=1).flatten(1)

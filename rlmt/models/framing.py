@@ -55,9 +55,9 @@ def frame(
     end, kind = tokenizer.eos_token_id, config["model_type"]
     if kind not in ENCODER_DECODERS:
         return _frame_causal(tokenizer, generation.get("eos_token_id", []), prompt)
-    start = config.get("decoder_start_token_id", generation.get("decoder_start_token_id"))
+    start = config.get("decoder_start_token_id") or generation.get("decoder_start_token_id") or 0
     if kind in ("t5", "mt5"):
-        return Framing(Specials((start or 0,), (end,)), prompt, after=(end,))
+        return Framing(Specials((start,), (end,)), prompt, after=(end,))
     vocabulary = tokenizer.get_vocab()
     if kind == "marian":
         _check_marian(tokenizer, languages)

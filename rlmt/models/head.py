@@ -56,7 +56,7 @@ class _LogProbs(torch.autograd.Function):
         return picked - normaliser[rows], (total / len(weight) - normaliser)[rows]
 
     @staticmethod
-    def backward(ctx: Any, picked_grad: Tensor, mean_grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, picked_grad: Tensor, mean_grad: Tensor) -> tuple[Tensor | None, ...]:
         hidden, weight, bias, rows, normaliser = ctx.saved_tensors
         picked_grad, mean_grad = picked_grad / ctx.temperature, mean_grad / ctx.temperature
         uniform = torch.zeros_like(normaliser).index_add_(0, rows, mean_grad / len(weight))[:, None]

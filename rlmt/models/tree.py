@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,4 +46,5 @@ def build_forest(groups: Sequence[Sequence[Sequence[int]]]) -> Forest:
                 subtree_end[node] = len(tokens)
             group_paths[index] = path
         paths += group_paths
-    return Forest(*(np.array(column, dtype=np.int64) for column in (tokens, depths, owners, subtree_end)), paths=paths)  # type: ignore[misc]
+    column = partial(np.array, dtype=np.int64)
+    return Forest(column(tokens), column(depths), column(owners), column(subtree_end), paths)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rlmt.files import flush_to_disk, read_record, write_record
+from rlmt.remote import store
 
 FORMAT = 1
 _SELECTION, _STATE, _RESULT = "selection.json", "state.json", "result.json"
@@ -53,6 +54,7 @@ class StageFolder:
         flush_to_disk(self._checkpoints)
         for older in set(self._checkpoints.iterdir()) - {kept}:
             shutil.rmtree(older)
+        store(self.path)
 
     @property
     def result(self) -> dict[str, Any] | None:
@@ -67,6 +69,7 @@ class StageFolder:
     def finish(self, result: dict[str, Any]) -> None:
         self.path.mkdir(exist_ok=True)
         write_record(self.path / _RESULT, FORMAT, result)
+        store(self.path)
 
     def reopen(self) -> None:
         (self.path / _RESULT).unlink(missing_ok=True)

@@ -21,6 +21,7 @@ from rlmt.models.codec import Codec
 from rlmt.models.loading import Weights, load_family, save_translator
 from rlmt.models.policy import Policy
 from rlmt.progress import Progress
+from rlmt.remote import fetch
 from rlmt.rewards.base import TextGroup
 from rlmt.stages.loop import stage_steps
 from rlmt.stages.protocols import Figures, Generator, Reference, Scorer, Trainer
@@ -59,6 +60,7 @@ class TuningStage:
         self._pushed: int | None = None
 
     def build(self, device: torch.device, dtype: torch.dtype, recompute_layers: bool) -> Policy:
+        fetch(self.bench.examples.folder)
         family = load_family(self.bench.start, device)
         family.recompute_layers = recompute_layers
         choose_trainable(family, self.settings)

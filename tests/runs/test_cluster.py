@@ -3,22 +3,42 @@
 import os
 import signal
 import time
+import urllib.request
 
 import pytest
 
 from rlmt.stages.folder import StageFolder
-from tests.runs.commands import ray_head, write_project
+from tests.runs.commands import free_port, ray_head, write_project
 from tests.training import largest_difference, last_weights, steps_logged
 
 pytestmark = pytest.mark.cluster
 # Three sources in two minibatches give uneven shares, and leave a rank without examples.
 TRAIN = "rlmt", "train", "config.yaml", "ppo.steps=24", "ppo.learning_rate=1e-4"
 TWO_RANKS = "resources.trainer.count=2", "resources.rollout.count=2"
+METRICS_PORT = free_port()
+SEAT_EVERY_ROLE = """
+import time
+import ray
+from actors.cluster import connect
+from actors.placement import plan
+from actors.pools import start_actors
+from actors.survey import survey
+from rlmt.config.resources import Resources
+
+with connect():
+    seats = plan(survey(Resources()), ["trainer", "rollout", "reference", "reward"], True, Resources())
+    actors = [actor for role in list(seats)[1:] for actor in start_actors(role, seats[role], 0)]
+    ray.get([actor.__ray_ready__.remote() for actor in actors], timeout=100)
+    ranks = ray.util.placement_group([{"GPU": seats["trainer"].gpus}] * seats["trainer"].count)
+    assert ranks.wait(30)
+    time.sleep(2)
+    print(*(f"{role.count * role.gpus:g}" for role in seats.values()), f"{ray.available_resources().get('GPU', 0):g}")
+"""
 
 
 @pytest.fixture(scope="module")
 def head():
-    with ray_head("--num-cpus", 1) as head:
+    with ray_head("--num-cpus", 1, "--metrics-export-port", METRICS_PORT) as head:
         head.add_node("--num-cpus", 1)
         yield head
 
@@ -66,7 +86,11 @@ def test_each_kind_of_actor_is_replaced(head, project, undisturbed):
             driver.wait_until(lambda step=step: reached(project, 4 * step))
             [actor] = [actor for actor in head.actors() if victim in (actor["name"], actor["class_name"])]
             os.kill(actor["pid"], signal.SIGKILL)
+        with urllib.request.urlopen(f"http://127.0.0.1:{METRICS_PORT}") as response:
+            metrics = response.read().decode()
         driver.succeeds()
+    for name in ("reward", "kl", "tokens_per_second", "rollout_seconds"):
+        assert f"ray_rlmt_{name}{{" in metrics
     assert driver.stderr.count("resuming after step") == 1
     assert_undisturbed(project, undisturbed)
 
@@ -98,3 +122,12 @@ def test_a_run_survives_the_loss_of_a_node(head, project, undisturbed):
         driver.succeeds()
     assert "resuming after step" in driver.stderr
     assert_undisturbed(project, undisturbed)
+
+
+def test_the_plan_fits_nodes_that_declare_gpus(tmp_path):
+    """Ray must be able to seat what the planner chose, with the ranks still getting whole GPUs."""
+    (tmp_path / "seat.py").write_text(SEAT_EVERY_ROLE)
+    with ray_head("--num-cpus", 1, "--num-gpus", 2) as head:
+        head.add_node("--num-cpus", 1, "--num-gpus", 2)
+        with head.drive(tmp_path, "python", "seat.py") as driver:
+            assert driver.succeeds(seconds=200).stdout.split() == ["2", "1", "0.5", "0.5", "0"]

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actors.memory import GB, Device, choose_engine, frozen_bytes, trainer_bytes
+from actors.memory import GB, Device, choose_zero, frozen_bytes, trainer_bytes
 from actors.placement import Cluster, Node, plan
 from rlmt.config.resources import Resources
 from rlmt.config.training import Training
@@ -59,7 +59,7 @@ def test_what_can_never_fit_fails_unless_the_cluster_can_grow(wish):
 
 def test_mt5_base_is_planned_to_fit_two_11_gb_cards_without_bf16():
     card = Device(11 * GB, is_gpu=True)
-    options = choose_engine(MT5_BASE, card, 1, Resources())
+    options = choose_zero(MT5_BASE, card, 1, Resources())
     assert options.offload and options.zero == 2
     assert trainer_bytes(MT5_BASE, options, 1, bf16=False) < 11 * GB
     xlm_r = ModelSize(278_000_000, 0, 768, 12, 250_002)
@@ -67,11 +67,11 @@ def test_mt5_base_is_planned_to_fit_two_11_gb_cards_without_bf16():
 
 
 def test_memory_is_saved_only_when_it_is_short():
-    roomy = choose_engine(MT5_BASE, Device(80 * GB, True, True), 1, Resources())
+    roomy = choose_zero(MT5_BASE, Device(80 * GB, True, True), 1, Resources())
     assert (roomy.zero, roomy.offload, roomy.gradient_checkpointing) == (0, False, False)
     large = ModelSize(8_000_000_000, 8_000_000_000, 4096, 32, 128_000)
-    assert choose_engine(large, Device(40 * GB, True, True), 8, Resources()).zero == 3
-    assert choose_engine(MT5_BASE, Device(80 * GB, True, True), 2, Resources(zero=1)).zero == 1
+    assert choose_zero(large, Device(40 * GB, True, True), 8, Resources()).zero == 3
+    assert choose_zero(MT5_BASE, Device(80 * GB, True, True), 2, Resources(zero=1)).zero == 1
 
 
 def test_a_models_size_is_read_without_loading_it(t5_small):

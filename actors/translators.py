@@ -1,0 +1,31 @@
+"""Chooses the engine that a rollout actor or a serving replica decodes with."""
+
+import importlib.util
+from functools import partial
+
+from rlmt.errors import UserError
+from rlmt.models.card import Card
+from rlmt.models.codec import Codec
+from rlmt.models.framing import ENCODER_DECODERS
+from rlmt.translator import Translator
+
+
+def choose_engine(card: Card, wish: str = "auto") -> str:
+    """`vllm` for decoder-only models where it is installed, and otherwise `rlmt`."""
+    kind = Codec(card).config["model_type"]
+    installed = importlib.util.find_spec("vllm") is not None
+    if wish == "vllm" and kind in ENCODER_DECODERS:
+        raise UserError(f"resources.engine: vLLM does not run '{kind}' models")
+    if wish == "vllm" and not installed:
+        raise UserError("resources.engine: vLLM is not installed; install rlmt with its `vllm` extra")
+    return "vllm" if wish != "rlmt" and installed and kind not in ENCODER_DECODERS else "rlmt"
+
+
+def open_translator(
+    card: Card, engine: str, precision: str = "auto", gpus: float = 1, sleeps: bool = False
+) -> Translator:
+    if engine == "rlmt":
+        return Translator(card, precision)
+    from actors.vllm_engine import VllmEngine
+
+    return Translator(card, precision, partial(VllmEngine.start, gpus=gpus, sleeps=sleeps))

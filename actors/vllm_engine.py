@@ -1,0 +1,179 @@
+"""vLLM as the engine for decoder-only models."""
+
+import os
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlmt.decoding.beam import BeamSearch
+from rlmt.decoding.engine import Engine
+from rlmt.decoding.prefixes import Prefixes
+from rlmt.decoding.request import Hypothesis, Request
+from rlmt.hardware import compute_dtype, default_device
+from rlmt.models.codec import Codec
+from rlmt.models.loading import Weights
+
+_MAX_ROWS = 512
+_CPU_CACHE_BYTES = 1 << 30
+
+
+class _Llm:
+    """The one vLLM engine that sibling queues share."""
+
+    def __init__(self, codec: Codec, precision: str, gpus: float, sleeps: bool) -> None:
+        # The engine stays in this process, so that weights reach it without another copy.
+        os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+        os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+        os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+        os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
+        os.environ["VLLM_NO_USAGE_STATS"] = "1"
+        import vllm
+
+        device = default_device()
+        self.sleeps = sleeps and device.type == "cuda"
+        if device.type == "cuda":
+            hardware = {"gpu_memory_utilization": 0.9 * min(gpus, 1), "enable_sleep_mode": self.sleeps}
+            hardware |= {"tensor_parallel_size": int(gpus), "distributed_executor_backend": "mp"} if gpus > 1 else {}  # type: ignore[dict-item]
+        else:
+            hardware = {"enforce_eager": True, "kv_cache_memory_bytes": _CPU_CACHE_BYTES}
+        self.llm = vllm.LLM(
+            str(codec.card.local_folder()),
+            dtype=str(compute_dtype(precision, device)).removeprefix("torch."),
+            trust_remote_code=codec.card.trust_remote_code,
+            # Not the checkpoint's own top-k, penalties and the like.
+            generation_config="vllm",
+            logprobs_mode="processed_logprobs",
+            max_logprobs=-1,
+            max_model_len=2 * codec.max_tokens,
+            **hardware,
+        )
+        self.specials = codec.framing.specials
+        self._callbacks: dict[str, Callable[[Any], None]] = {}
+
+    def submit(self, tokens: Sequence[int], done: Callable[[Any], None], **settings: Any) -> str:
+        from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+        ending = {"stop_token_ids": list(self.specials.ends), "ignore_eos": True}
+        parameters = SamplingParams(detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY, **ending, **settings)
+        name = uuid.uuid4().hex
+        self.llm.llm_engine.add_request(name, {"type": "token", "prompt_token_ids": list(tokens)}, parameters)
+        self._callbacks[name] = done
+        return name
+
+    def step(self) -> None:
+        for output in self.llm.llm_engine.step() if self._callbacks else ():
+            if output.finished:
+                self._callbacks.pop(output.request_id)(output.outputs)
+
+    def cancel(self, names: Iterable[str]) -> None:
+        self.llm.llm_engine.abort_request([name for name in names if self._callbacks.pop(name, None)])
+
+
+def _refresh_output_head(model: Any) -> None:
+    """On a CPU, a tied head computes from a packed copy of the embeddings, which a reload leaves stale."""
+    head = getattr(model, "lm_head", None)
+    if head is not None and head.weight.device.type == "cpu":
+        head.quant_method.process_weights_after_loading(head)
+
+
+class VllmEngine(Engine):
+    def __init__(self, llm: _Llm) -> None:
+        self._llm = llm
+        self._running: dict[Request, list[str]] = {}
+        self._ended: list[tuple[Request, list[Hypothesis]]] = []
+
+    @classmethod
+    def start(cls, codec: Codec, precision: str, gpus: float = 1, sleeps: bool = False) -> "VllmEngine":
+        """`gpus` above 1 is tensor parallelism. An engine that `sleeps` frees its GPU memory between batches."""
+        return cls(_Llm(codec, precision, gpus, sleeps))
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running or self._ended)
+
+    @property
+    def free_rows(self) -> int:
+        return max(0, _MAX_ROWS - sum(request.search.candidates for request in self._running))
+
+    def add(self, requests: Iterable[Request]) -> None:
+        for request in requests:
+            if request.search.method == "sample" or request.search.candidates == 1:
+                self._sample(request)
+            else:
+                prefixes = Prefixes(1, self._llm.specials)
+                self._propose(request, prefixes, BeamSearch([request], prefixes))
+
+    def step(self) -> list[tuple[Request, list[Hypothesis]]]:
+        self._llm.step()
+        ended, self._ended = self._ended, []
+        return ended
+
+    def clear(self) -> None:
+        self._llm.cancel(name for names in self._running.values() for name in names)
+        self._running, self._ended = {}, []
+
+    def sibling(self) -> "VllmEngine":
+        return VllmEngine(self._llm)
+
+    def load(self, weights: Weights) -> None:
+        self._wake()
+        llm = self._llm.llm
+        with torch.inference_mode():
+            llm.collective_rpc("reload_weights", kwargs={"weights_iterator": list(weights.items())})
+            llm.apply_model(_refresh_output_head)
+        if not llm.reset_prefix_cache():
+            raise RuntimeError("vLLM kept prefixes that the old weights computed")
+
+    def generate(self, requests: Sequence[Request]) -> list[list[Hypothesis]]:
+        self._wake()
+        results = super().generate(requests)
+        if self._llm.sleeps:
+            # Level 1 keeps the weights, in host memory.
+            self._llm.llm.sleep(level=1)
+        return results
+
+    def _wake(self) -> None:
+        if self._llm.sleeps and self._llm.llm.llm_engine.is_sleeping():
+            self._llm.llm.wake_up()
+
+    def _end(self, request: Request, hypotheses: list[Hypothesis]) -> None:
+        del self._running[request]
+        self._ended.append((request, hypotheses))
+
+    def _sample(self, request: Request) -> None:
+        def done(outputs: Sequence[Any]) -> None:
+            hypotheses = []
+            for output in sorted(outputs, key=lambda output: output.index):
+                tokens = list(output.token_ids)
+                logprobs = [choices[token].logprob for choices, token in zip(output.logprobs, tokens, strict=True)]
+                hypotheses.append(Hypothesis(tokens, logprobs, tokens[-1] in self._llm.specials.ends))
+            self._end(request, hypotheses)
+
+        search, seed = request.search, int(np.random.SeedSequence(request.seed).generate_state(1)[0])
+        settings = {"n": search.candidates, "top_k": search.top_k or 0, "top_p": search.top_p or 1.0, "seed": seed}
+        settings["temperature"] = search.temperature if search.method == "sample" else 0
+        self._running[request] = [
+            self._llm.submit(request.source, done, max_tokens=request.max_tokens, logprobs=0, **settings)
+        ]
+
+    def _propose(self, request: Request, prefixes: Prefixes, search: BeamSearch) -> None:
+        """One step of rlmt's own beam search: vLLM gives each prefix's likeliest tokens, from its prefix cache."""
+        rows: dict[int, list[tuple[float, int]]] = {}
+
+        def done(row: int, outputs: Sequence[Any]) -> None:
+            choices = [(choice.logprob, token) for token, choice in outputs[0].logprobs[0].items()]
+            rows[row] = sorted(choices, reverse=True)[: search.shortlist]
+            if len(rows) == len(prefixes):
+                table = np.array([rows[row] for row in range(len(rows))])
+                search.choose(table[..., 0].astype(np.float32), table[..., 1].astype(np.int64))
+                self._propose(request, prefixes, search) if len(prefixes) else self._end(request, search.results(0))
+
+        settings = {"max_tokens": 1, "temperature": request.search.temperature, "logprobs": search.shortlist}
+        self._running[request] = [
+            self._llm.submit([*request.source, *tokens], partial(done, row), **settings)
+            for row, tokens in enumerate(prefixes.tokens.tolist())
+        ]

@@ -1,0 +1,50 @@
+"""What decodes requests: rlmt's own decoder, or vLLM."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+
+from rlmt.decoding.request import Hypothesis, Request
+from rlmt.models.loading import Weights
+
+
+class Engine(ABC):
+    """A queue of requests, token ids in and out. Not thread-safe: one thread adds and steps."""
+
+    @property
+    @abstractmethod
+    def busy(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def free_rows(self) -> int:
+        """How many more candidates the next step would admit, for callers that keep a queue of their own."""
+
+    @abstractmethod
+    def add(self, requests: Iterable[Request]) -> None:
+        """Requests are admitted in order. Neighbours of similar length waste the least."""
+
+    @abstractmethod
+    def step(self) -> list[tuple[Request, list[Hypothesis]]]:
+        """Decodes one more token of every live prefix, and returns the requests that ended."""
+
+    @abstractmethod
+    def clear(self) -> None: ...
+
+    @abstractmethod
+    def load(self, weights: Weights) -> None: ...
+
+    @abstractmethod
+    def sibling(self) -> "Engine":
+        """Another queue on the same weights."""
+
+    def generate(self, requests: Sequence[Request]) -> list[list[Hypothesis]]:
+        """Each request's hypotheses: samples in the order drawn, beams best first."""
+        results: dict[Request, list[Hypothesis]] = {}
+        # Longest first, so that the stragglers end while short sentences still fill the batch.
+        self.add(sorted(requests, key=lambda request: -len(request.source)))
+        try:
+            while self.busy:
+                results.update(self.step())
+        finally:
+            self.clear()
+        return [results[request] for request in requests]

@@ -1,0 +1,29 @@
+"""The files that ship beside the code."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import yaml
+
+from rlmt.config.loading import load_config
+
+ROOT = Path(__file__).parents[1]
+RUN_CONFIGS = [path for path in sorted(ROOT.glob("configs/*.yaml")) if "stages" in yaml.safe_load(path.read_text())]
+
+
+@pytest.mark.parametrize("path", RUN_CONFIGS, ids=lambda path: path.name)
+def test_each_recipe_is_a_valid_config(path):
+    assert load_config(path).stages
+
+
+def test_the_configuration_page_is_current():
+    script = runpy.run_path(str(ROOT / "docs/write_configuration.py"))
+    assert script["PAGE"].read_text() == script["render"](), "run: python docs/write_configuration.py"
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
