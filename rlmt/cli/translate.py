@@ -71,12 +71,14 @@ def run(arguments: argparse.Namespace) -> None:
     except OSError as error:
         raise UserError(f"cannot read {arguments.file}: {error.strerror}") from None
 
-    from rlmt.cli.display import Display
-    from rlmt.text.engine import Job, TextTranslator
-
-    translator = TextTranslator(model)
     with source as stream:
+        translator = None
         for first, lines in _blocks(cast(BufferedIOBase, stream), "standard input" if is_piped else arguments.file):
+            # Only now, so that a file in another encoding is refused at once.
+            from rlmt.cli.display import Display
+            from rlmt.text.engine import Job, TextTranslator
+
+            translator = translator or TextTranslator(model)
             with Display() as display:
                 translations = translator.run(Job(lines), display)
             sys.stdout.buffer.write("".join(translation.text for translation in translations).encode())

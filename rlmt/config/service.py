@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field, PositiveInt
+from safetensors import SafetensorError, safe_open
 
 from rlmt.config.rewards import RewardSpec
 from rlmt.config.search import Search
@@ -43,6 +44,7 @@ class ServedModel(Section):
     def open(self) -> OpenedModel:
         """Checks all that can be checked without loading weights."""
         card = open_model(self.model, self.source, self.target)
+        _check_weights(card)
         run = _run_of(card)
         reward_model = run / "reward_model/model" if run and (run / "reward_model/model").is_dir() else None
         rerank = self.rerank and self.rerank.anchored(Path.cwd())
@@ -71,6 +73,15 @@ class Service(Section):
         if twice := [pair for pair in pairs if pairs.count(pair) > 1]:
             raise UserError(f"two models translate {twice[0]}: a server holds one for each language pair")
         return opened
+
+
+def _check_weights(card: Card) -> None:
+    """A copy that was cut off is the usual broken model, and its header shows it."""
+    for path in card.folder.glob("*.safetensors"):
+        try:
+            safe_open(path, "numpy")
+        except (SafetensorError, OSError) as error:
+            raise UserError(f"{path}: {error}") from None
 
 
 def _run_of(card: Card) -> Path | None:
