@@ -72,7 +72,9 @@ def application(models: list[OpenedModel], threads: int | None = None) -> Any:
             max_ongoing_requests=_REQUESTS_PER_REPLICA,
             max_queued_requests=_WAITING_REQUESTS,
         )
-        routes.append((model.card.languages, deployment.bind(model, threads), model.feedback is not None))
+        routes.append(
+            (model.card.languages, deployment.bind(model, threads, share if gpus else 1), model.feedback is not None)
+        )
     # The gateway takes more than the models do, so that a refusal comes in the caller's own format.
     capacity = len(models) * (_WAITING_REQUESTS + _REQUESTS_PER_REPLICA * autoscaling["max_replicas"])
     gateway = _deployment(

@@ -1,6 +1,7 @@
 """The deployment that holds one model."""
 
 import asyncio
+import sys
 
 from ray.serve import metrics
 
@@ -11,13 +12,16 @@ from rlmt.text.sentences import sentence_pairs
 
 
 class Model:
-    def __init__(self, model: OpenedModel, threads: int) -> None:
+    def __init__(self, model: OpenedModel, threads: int, gpus: float) -> None:
         # Here, so that only replicas import torch.
+        from actors.translators import choose_engine, open_translator
         from rlmt.text.engine import Job, TextTranslator
         from serve.worker import Worker
 
         self._languages, self._feedback, self._job = model.card.languages, model.feedback, Job
-        self._worker = Worker(TextTranslator(model), threads)
+        engine = choose_engine(model.card)
+        print(f"{self._languages} decodes with {engine}", file=sys.stderr)
+        self._worker = Worker(TextTranslator(model, open_translator(model.card, engine, gpus=gpus)), threads)
         # A model that loads but cannot decode must not replace one that can.
         self._worker.submit(Job(["Test"])).result()
         self._sentences = metrics.Counter("rlmt_translated_sentences", "Sentences that the model translated.")

@@ -28,4 +28,4 @@ def run(arguments: argparse.Namespace) -> None:
     from rlmt.export import export_ctranslate2
 
     export_ctranslate2(card, folder)
-    print(f"wrote {folder}; the model reads a sentence as {card.prompt!r}", file=sys.stderr)
+    print(f"wrote {folder}; its framing.json has the prompt and tags to put around a sentence", file=sys.stderr)

@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     model = ServedModel(model=str(arguments.folder)).open() if (arguments.folder / "config.yaml").is_file() else None
     if model is None or model.feedback is None:
-        raise UserError(f"{arguments.folder} is not the output folder of a finished `rlmt train`")
+        raise UserError(f"{arguments.folder} is not the output folder of a finished `rlmt train` on a mounted disk")
     corpus = read_corpus(arguments.corpus, model.card.languages)
     pairs = [(source, text) for source, texts in zip(corpus.sources, corpus.references, strict=True) for text in texts]
     if not pairs:

@@ -12,6 +12,7 @@ from rlmt.config.section import Section
 from rlmt.data.preferences import FILE_NAME, PreferenceDatabase
 from rlmt.errors import UserError
 from rlmt.models.card import Card, open_model
+from rlmt.remote import address
 
 _CANDIDATES_TO_RERANK = 8
 
@@ -87,5 +88,6 @@ def _check_weights(card: Card) -> None:
 def _run_of(card: Card) -> Path | None:
     """The run whose final model this is, if the model is used for the run's own languages."""
     run = card.folder.parent
-    is_final = card.folder.name == "model" and (run / "config.yaml").is_file()
+    # A remote run's local copy is disposable, so nothing may be stored in it.
+    is_final = not address(run) and card.folder.name == "model" and (run / "config.yaml").is_file()
     return run if is_final and open_model(run).languages == card.languages else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from rlmt.config.search import Search
 from rlmt.config.service import OpenedModel
-from rlmt.decoding.decoder import Decoder
+from rlmt.decoding.engine import Engine
 from rlmt.decoding.request import Request
 from rlmt.progress import Progress
 from rlmt.reranking import Reranker
@@ -47,7 +47,7 @@ class _Task:
 class _Lane:
     """Jobs that share a decoder's batches."""
 
-    def __init__(self, decoder: Decoder) -> None:
+    def __init__(self, decoder: Engine) -> None:
         self.decoder = decoder
         self.reading: dict[Job, Iterator[None]] = {}
         self.waiting: dict[Job, deque[_Task]] = {}
@@ -85,12 +85,12 @@ class TextTranslator:
     and the lanes get equal time.
     """
 
-    def __init__(self, model: OpenedModel) -> None:
+    def __init__(self, model: OpenedModel, translator: Translator | None = None) -> None:
         card = model.card
-        self._translator = translator = Translator(card)
+        self._translator = translator = translator or Translator(card)
         self._codec, self._search, self.languages = translator.codec, card.search, card.languages
         self._reranker = Reranker(model.rerank, card.languages, model.reward_model) if model.rerank else None
-        self._short, self._long = _Lane(translator.decoder), _Lane(Decoder(translator.decoder.model))
+        self._short, self._long = _Lane(translator.decoder), _Lane(translator.decoder.sibling())
         self._seconds_owed_to_short = 0.0
 
     @property
