@@ -42,6 +42,10 @@ class _MBartLoader(converters.MBartLoader):
         model.config.normalize_before = True
         return super().get_model_spec(model)
 
+    def set_config(self, config: Any, model: Any, tokenizer: Any) -> None:
+        super().set_config(config, model, tokenizer)
+        config.bos_token = tokenizer.bos_token or tokenizer.cls_token
+
 
 def export_ctranslate2(card: Card, folder: Path) -> None:
     """In fp32. `folder` is new or empty, and is filled only once CTranslate2 has decoded as rlmt does."""
@@ -58,7 +62,7 @@ def export_ctranslate2(card: Card, folder: Path) -> None:
             card.save(converted)
             _check(translator, converted, _write_framing(translator, converted))
             converted.replace(folder)
-    except (OSError, ValueError, NotImplementedError) as error:
+    except (OSError, ValueError, RuntimeError) as error:
         raise UserError(f"cannot export {card.folder} to {folder}: {error}") from None
 
 

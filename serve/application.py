@@ -7,6 +7,7 @@ from typing import Any
 import ray
 from fastapi import FastAPI
 from ray import serve
+from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 
 from rlmt.config.service import OpenedModel
 from rlmt.languages import LanguagePair
@@ -20,6 +21,8 @@ _MOST_THREADS = 8
 _REQUESTS_PER_REPLICA = 128
 _WAITING_REQUESTS = 256
 _SECONDS_TO_FINISH = 900
+# Ray turns `worker_process_setup_hook` into this variable for a whole job only, and `serve deploy` has no job of ours.
+_IMPORT_HOOK = {WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "rlmt.imports.prefer_own_packages"}
 
 
 @serve.ingress()
@@ -41,8 +44,7 @@ def _deployment(target: type, name: str, resources: dict[str, float], **options:
         graceful_shutdown_wait_loop_s=0.5,
         health_check_period_s=2,
         logging_config={"log_level": "WARNING", "enable_access_log": False},
-        ray_actor_options=resources
-        | {"runtime_env": {"worker_process_setup_hook": "rlmt.imports.prefer_own_packages"}},
+        ray_actor_options=resources | {"runtime_env": {"env_vars": _IMPORT_HOOK}},
         **options,
     )
 

@@ -69,7 +69,7 @@ def test_each_family_is_exported(rlmt, tmp_path, kind):
         tokenizer = tagged_tokenizer(kind, tmp_path)
         tokenizer.save_pretrained(folder)
         tokens = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 2}
-        config = tiny.build(TOKENIZERS[kind][0], vocabulary=len(tokenizer)).config
+        config = tiny.build(TOKENIZERS[kind][0], vocabulary=len(tokenizer.get_vocab())).config
         config.update(tokens | {"decoder_attention_heads": config.encoder_attention_heads, "init_std": 0.3})
         transformers.AutoModelForSeq2SeqLM.from_config(config).save_pretrained(folder)
     else:
