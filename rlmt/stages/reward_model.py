@@ -88,7 +88,9 @@ class RewardModelStage:
         return sorted(encoded, key=lambda ranked: ranked.width)
 
     def build(self, device: torch.device, dtype: torch.dtype, recompute_layers: bool) -> RewardModel:
-        self._model = RewardModel.untrained(self._encoder, self.settings.layers, self.settings.frozen_layers, dtype)
+        # Another node has a hub cache of its own.
+        encoder = self._encoder if self._encoder.exists() else locate_model(self.settings.encoder)
+        self._model = RewardModel.untrained(encoder, self.settings.layers, self.settings.frozen_layers, dtype)
         if recompute_layers:
             self._model.encoder.gradient_checkpointing_enable({"use_reentrant": False})
         return self._model.to(device)

@@ -1,0 +1,32 @@
+# A reward model learned from professional translators' MQM scores of WMT 2020 English-German, and PPO against it.
+# Sized for one CPU core. docs/rewards.md gives the commands that make the mqm/ folder, and the results.
+model: google-t5/t5-small
+languages: {source: en, target: de}
+data:
+  train: [newstest2012]
+  max_tokens: 48
+  dev_size: 100
+  test: mqm/test
+output: runs/mqm
+stages: [preferences, reward_model, ppo]
+
+preferences: {files: [mqm/train.jsonl], sources: 0}
+
+reward_model:
+  layers: 10
+  frozen_layers: 8
+  rankings: 4
+  steps: 160
+  learning_rate: 1.0e-4
+  dev_share: 0.05
+  validate_every: 160
+  checkpoint_minutes: 3
+
+ppo:
+  reward: reward_model
+  metric: chrf
+  batch_sources: 24
+  steps: 16
+  learning_rate: 5.0e-5
+  validate_every: 16
+  checkpoint_minutes: 1
