@@ -57,7 +57,7 @@ def _blocks(stream: BufferedIOBase, name: str) -> Iterator[tuple[int, list[str]]
                 raise UnicodeDecodeError("utf-8", block, block.index(0), 0, "")
         except UnicodeDecodeError as error:
             number += block.count(b"\n", 0, error.start)
-            raise UserError(f"{name}, line {number}: not UTF-8 text; save it as UTF-8") from None
+            raise UserError(f"{name}, line {number}: not UTF-8 text, or holds NUL bytes; save it as UTF-8") from None
         lines = list(StringIO(text, newline="\n"))
         yield number, lines
         number += len(lines)

@@ -67,9 +67,13 @@ def test_each_family_is_exported(rlmt, tmp_path, kind):
         model.save_pretrained(folder)
     elif kind in TOKENIZERS:
         tokenizer = tagged_tokenizer(kind, tmp_path)
+        if kind == "mbart50":
+            # It expects SentencePiece's own order, and would otherwise hold <unk> twice.
+            pieces = ["<unk>", "<s>", "</s>", "▁", *tiny.WORDS]
+            tokenizer = transformers.MBart50Tokenizer(vocab=[(piece, -1.0) for piece in pieces])
         tokenizer.save_pretrained(folder)
         tokens = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 2}
-        config = tiny.build(TOKENIZERS[kind][0], vocabulary=len(tokenizer.get_vocab())).config
+        config = tiny.build(TOKENIZERS[kind][0], vocabulary=len(tokenizer)).config
         config.update(tokens | {"decoder_attention_heads": config.encoder_attention_heads, "init_std": 0.3})
         transformers.AutoModelForSeq2SeqLM.from_config(config).save_pretrained(folder)
     else:
