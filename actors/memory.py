@@ -10,7 +10,7 @@ from rlmt.models.size import ModelSize
 GB = 1 << 30
 # The CUDA context, ZeRO's buckets, the output head's slices and fragmentation.
 _OVERHEAD = 1.5 * GB
-_MICRO_BATCH_TOKENS = {False: (2048,), True: (16384, 8192, 4096, 2048, 1024)}
+_MICRO_BATCH_TOKENS = {False: (4096, 2048, 1024), True: (16384, 8192, 4096, 2048, 1024)}
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,10 @@ class _Pool:
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, UserError):
                 raise error.cause from None
-            raise
+            if isinstance(error.cause, ray.exceptions.RayError):
+                raise
+            # Often the user's own reward function, and no restart of the ranks would mend it.
+            raise UserError(f"an actor failed:\n{error.traceback_str}") from None
 
 
 def _in_order(hands: Sequence[Sequence[Any]]) -> list[Any]:

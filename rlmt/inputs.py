@@ -9,7 +9,7 @@ from rlmt.config.scratch import Scratch
 from rlmt.data.corpus import Corpus
 from rlmt.data.splits import read_splits
 from rlmt.errors import UserError
-from rlmt.evaluation.scores import require_references
+from rlmt.evaluation.translating import require_references
 from rlmt.models.card import Card, open_model
 from rlmt.models.scratch import create_model
 from rlmt.progress import Progress

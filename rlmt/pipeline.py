@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,8 +11,9 @@ from rlmt.data.examples import Examples
 from rlmt.data.preferences.database import PreferenceDatabase
 from rlmt.data.preferences.records import digest
 from rlmt.errors import UserError
-from rlmt.evaluation.scores import Evaluation, evaluate
-from rlmt.files import write_record
+from rlmt.evaluation.comparison import compare
+from rlmt.evaluation.report import Report
+from rlmt.evaluation.translating import translate_corpus
 from rlmt.inputs import TUNING_STAGES, Inputs, stage_rewards
 from rlmt.models.card import Card, locate_model
 from rlmt.models.codec import Codec
@@ -23,13 +23,13 @@ from rlmt.rewards.build import needs_references
 from rlmt.run import RunFolder
 from rlmt.stages import preferences, reward_model
 from rlmt.stages.folder import StageFolder
+from rlmt.stages.journal import read_journal
 from rlmt.stages.ppo import PpoStage
 from rlmt.stages.protocols import Figures, Generator, Reference, Scorer, Stage
 from rlmt.stages.sft import SftStage
 from rlmt.stages.simcl import SimclStage
 from rlmt.stages.tuning import Workbench
 
-REPORT_FORMAT = 1
 _STAGES: dict[str, Any] = {"sft": SftStage, "simcl": SimclStage, "ppo": PpoStage}
 
 
@@ -73,8 +73,7 @@ class Pipeline:
         self._start = self._current = start
         self._dev_scores: Figures | None = None
 
-    def run(self) -> dict[str, tuple[Evaluation, Evaluation]]:
-        """Returns each test set as the start and the result translate it."""
+    def run(self) -> Report:
         results = {}
         for name in self._config.stages:
             folder = self._run.stage(name)
@@ -91,17 +90,20 @@ class Pipeline:
                 self._current = self._current.at(folder.model)
                 self._dev_scores = result["dev"]
             if name != "preferences":
-                self._progress.note(_verdict(name, result))
+                self._progress.note(_outcome(name, result))
             if name == "reward_model" and not result["step"] and name != self._config.stages[-1]:
                 raise UserError("the reward model did no better than chance on dev: give a new run more rankings")
         tests = {}
         if self._current is not self._start:
             self._run.hand_on(self._current.folder)
-            before, after = self._test(self._start), self._test(self._current)
-            tests = dict(zip(self._inputs.tests, zip(before, after, strict=True), strict=True))
-        scores = {name: {"start": _scores(pair[0]), "result": _scores(pair[1])} for name, pair in tests.items()}
-        write_record(self._run.report, REPORT_FORMAT, {"stages": results, "tests": scores})
-        return tests
+            before, after = self._translate_tests(self._start), self._translate_tests(self._current)
+            for name, corpus in self._inputs.tests.items():
+                tests[name] = compare(
+                    corpus, self._config.languages.target, {"start": before[name], "result": after[name]}
+                )
+        report = Report(tests, results, {name: read_journal(self._run.stage(name).path) for name in results})
+        report.write(self._run.path)
+        return report
 
     def _tune(self, name: str, folder: StageFolder) -> None:
         config, crew, settings = self._config, self._crew, getattr(self._config, name)
@@ -158,24 +160,19 @@ class Pipeline:
         spec = stage_rewards(self._config).get(stage)
         return self._crew.reward(spec, self._run.stage("reward_model").model) if spec else None
 
-    def _test(self, card: Card) -> list[Evaluation]:
-        if not self._inputs.tests:
-            return []
+    def _translate_tests(self, card: Card) -> dict[str, list[str]]:
+        if not (tests := self._inputs.tests):
+            return {}
         generator, codec = self._crew.generator(card), Codec(card)
-        return [
-            evaluate(corpus, codec, generator.candidates, self._progress, name)
-            for name, corpus in self._inputs.tests.items()
-        ]
+        return {
+            name: translate_corpus(tests[name], codec, generator.candidates, self._progress, name) for name in tests
+        }
 
 
-def _verdict(name: str, result: dict[str, Any]) -> str:
+def _outcome(name: str, result: dict[str, Any]) -> str:
     metric = result["metric"]
     if not result["step"]:
         return f"{name}: no step beat the start on dev ({metric} {result['start'][metric]:.2f}), so the start is kept"
     return (
         f"{name}: kept step {result['step']}, dev {metric} {result['start'][metric]:.2f} -> {result['dev'][metric]:.2f}"
     )
-
-
-def _scores(evaluation: Evaluation) -> dict[str, Any]:
-    return {name: asdict(score) for name, score in evaluation.scores.items()}

@@ -100,6 +100,7 @@ class RunFolder:
             self.config,
             self.model,
             self.report,
+            self.report.with_suffix(".html"),
             self.start,
             self.dev,
             *(self.path / name for name in get_args(StageName)),

@@ -10,13 +10,10 @@ from rlmt.cli.display import Display
 from rlmt.cli.train import trained
 from rlmt.config.loading import load_config
 from rlmt.config.service import ServedModel
-from rlmt.data.corpus import Corpus
-from rlmt.data.reader import read_corpus
-from rlmt.evaluation.scores import Evaluation, score_table
+from rlmt.evaluation.report import Report
 
 _SAMPLE = Path(rlmt.__file__).parent / "sample"
 _QUERY = "You can unlock a bike at any station with your pass."
-_SHOWN = 4
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,11 +27,13 @@ def run(arguments: argparse.Namespace) -> None:
     ]
     config, display = load_config(_SAMPLE / "demo.yaml", overrides), Display()
     display.note("Teaching t5-small the house style of a bike-sharing app, from a model-written sample.")
-    with trained(config, display) as tests:
-        [(path, (before, after))] = tests.items()
-        test = read_corpus(path, config.languages)
-        print(score_table(f"{len(test)} held-out sentences", {"before": before, "after": after}))
-        _show_sentences(test, before, after)
+    with trained(config, display) as report:
+        [(_, result)] = standings = list(report.tests.values())
+        print(Report({"held-out sentences": standings[0]}).text())
+        for title, changes in (("improved", result.most_improved[:3]), ("worsened", result.most_worsened[:1])):
+            for change in changes:
+                print(f"\nAmong the most {title}: {change.source}")
+                print(f"  before     {change.before}\n  after      {change.after}\n  reference  {change.reference}")
 
         from serve.application import published
 
@@ -44,11 +43,4 @@ def run(arguments: argparse.Namespace) -> None:
             # A proxy that the environment names could not reach this machine's loopback.
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as response:
                 print(f"\nPOST {url}/translate {body}\n  {json.load(response)['translatedText']}")
-    display.note(f"\nTo keep it serving: rlmt serve {config.output}")
-
-
-def _show_sentences(test: Corpus, before: Evaluation, after: Evaluation) -> None:
-    """The first that changed, for better or worse."""
-    rows = zip(test.sources, test.references, before.translations, after.translations, strict=True)
-    for source, references, old, new in [row for row in rows if row[2] != row[3]][:_SHOWN]:
-        print(f"\n{source}\n  before     {old}\n  after      {new}\n  reference  {references[0]}")
+    display.note(f"\nThe report is {config.output}/report.html. To keep the model serving: rlmt serve {config.output}")

@@ -8,7 +8,7 @@ from pathlib import Path
 from rlmt.cli.display import Display
 from rlmt.config.loading import load_config
 from rlmt.config.run import RunConfig
-from rlmt.evaluation.scores import Evaluation, score_table
+from rlmt.evaluation.report import Report
 from rlmt.inputs import open_start, read_inputs, stage_rewards
 from rlmt.run import RunFolder
 from rlmt.stages.preferences import RankingsNeeded
@@ -23,17 +23,17 @@ def run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
     display = Display()
     try:
-        with trained(config, display) as tests:
-            for name, (start, result) in tests.items():
-                print(score_table(name, {"start": start, "result": result}))
+        with trained(config, display) as report:
+            if report.tests:
+                print(report.text())
             print(RunFolder(config.output))
     except RankingsNeeded as pause:
         display.note(str(pause))
 
 
 @contextmanager
-def trained(config: RunConfig, display: Display) -> Iterator[dict[str, tuple[Evaluation, Evaluation]]]:
-    """Runs the stages, and yields the test results while Ray is still up."""
+def trained(config: RunConfig, display: Display) -> Iterator[Report]:
+    """Runs the stages, and yields the report while Ray is still up."""
     folder = RunFolder(config.output)
     inputs = read_inputs(config, display)
     with folder.locked():
@@ -64,6 +64,6 @@ def trained(config: RunConfig, display: Display) -> Iterator[dict[str, tuple[Eva
                 crew.require_visible(folder.config, "the output folder")
                 if not start.hub_name:
                     crew.require_visible(start.folder / "config.json", "the model")
-                tests = Pipeline(config, start, inputs, examples, folder, crew, display).run()
+                report = Pipeline(config, start, inputs, examples, folder, crew, display).run()
             folder.store()
-            yield tests
+            yield report

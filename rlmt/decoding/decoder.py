@@ -58,7 +58,7 @@ class _Step:
         self._caches = [cohort.cache for cohort in cohorts]
         stops = np.cumsum([len(cohort.prefixes) for cohort in cohorts]).tolist()
         self.spans = [slice(start, stop) for start, stop in zip([0, *stops], stops, strict=False)]
-        rows = stops[-1] if stops[-1] <= 8 else round_up(stops[-1], 8)
+        rows = round_up(stops[-1], 1 << max(0, stops[-1].bit_length() - 4))
         self._spare = rows - stops[-1]
         tokens, positions = np.zeros((2, rows), dtype=np.int64)
         for cohort, span in zip(cohorts, self.spans, strict=True):

@@ -8,16 +8,24 @@ from tensorboardX import SummaryWriter
 
 from rlmt.files import write_text
 
+_FILE = "metrics.jsonl"
+
+
+def read_journal(folder: Path) -> list[dict[str, float]]:
+    """A crash can leave a last line without its end."""
+    path = folder / _FILE
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n")[:-1]] if path.exists() else []
+
 
 class Journal:
     def __init__(self, folder: Path, resumed_step: int | None) -> None:
         """Forgets whatever came after the checkpoint, since those steps are taken again."""
         folder.mkdir(parents=True, exist_ok=True)
-        self._path = folder / "metrics.jsonl"
-        # A crash can leave a last line without its end.
-        lines = self._path.read_text(encoding="utf-8").split("\n")[:-1] if self._path.exists() else []
+        self._path = folder / _FILE
         last = -1 if resumed_step is None else resumed_step
-        write_text(self._path, "".join(f"{line}\n" for line in lines if json.loads(line)["step"] <= last))
+        write_text(
+            self._path, "".join(json.dumps(line) + "\n" for line in read_journal(folder) if line["step"] <= last)
+        )
         self._events = SummaryWriter(str(folder), purge_step=last + 1, flush_secs=10)
 
     def write(self, step: int, figures: Mapping[str, float]) -> None:

@@ -23,7 +23,7 @@ from rlmt.stages.protocols import Figures, Trainer
 from rlmt.stages.tuning import TuningStage, Workbench, batches_of_sources
 
 # Mean exp(|rollout - trainer log-prob|). Rounding in bf16 stays below this; weights that did not arrive do not.
-_BROKEN_SYNC = 1.1
+_BROKEN_SYNC = 1.05
 
 
 @dataclass(frozen=True)

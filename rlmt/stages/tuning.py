@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -14,7 +14,8 @@ from rlmt.data.batching import Batches
 from rlmt.data.corpus import Corpus
 from rlmt.data.examples import Example, Examples
 from rlmt.errors import UserError
-from rlmt.evaluation.scores import evaluate
+from rlmt.evaluation.metrics import MetricName, corpus_score
+from rlmt.evaluation.translating import translate_corpus
 from rlmt.models.adapters import choose_trainable, translator_weights
 from rlmt.models.card import Card
 from rlmt.models.codec import Codec
@@ -95,8 +96,9 @@ class TuningStage:
         return trainer.from_leader(self.dev_scores)
 
     def dev_scores(self) -> Figures:
-        evaluation = evaluate(self.bench.dev, self._codec, self.bench.generator.candidates, self.bench.progress, "dev")
-        return {name: score.value for name, score in evaluation.scores.items()}
+        dev, language = self.bench.dev, self.bench.start.languages.target
+        translations = translate_corpus(dev, self._codec, self.bench.generator.candidates, self.bench.progress, "dev")
+        return {name: corpus_score(name, translations, dev.references, language).value for name in get_args(MetricName)}
 
     def export(self, trainer: Trainer, folder: Path) -> None:
         weights = self.weights(trainer)

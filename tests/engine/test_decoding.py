@@ -63,7 +63,7 @@ def test_diverse_beams_equal_brute_force(decoder, oracle, sources, teams, width)
     ids=str,
 )
 def test_logprobs_are_the_models(decoder, oracle, sources, search):
-    for source, hypotheses in zip(sources, decode(decoder, sources, 50, candidates=5, **search), strict=True):
+    for source, hypotheses in zip(sources[:4], decode(decoder, sources[:4], 40, candidates=10, **search), strict=True):
         for hypothesis in hypotheses:
             expected = oracles.logprobs_of(oracle, source, hypothesis.tokens, search.get("temperature", 1.0))
             assert hypothesis.logprobs == pytest.approx(expected.tolist(), abs=2e-4)

@@ -20,8 +20,8 @@ from tests.training import toy_pairs
 
 BIN = Path(sys.executable).parent
 REWARD = """
-def score(source, translation):
-    return len(set(translation.split())) / 10
+def score(sources, translations):
+    return [len(set(translation.split())) / 10 for translation in translations]
 """
 
 

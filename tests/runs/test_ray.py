@@ -59,8 +59,9 @@ def test_the_run_folder(on_own_ray):
 
     report = json.loads((run / "report.json").read_text())
     with Command("rlmt", "evaluate", run, "--data", run.parent / "test.tsv", "--json") as evaluation:
-        [scores] = json.loads(evaluation.succeeds().stdout)["models"]
-    assert scores["chrf"]["signature"] == report["tests"]["test.tsv"]["result"]["chrf"]["signature"]
+        [[standing]] = json.loads(evaluation.succeeds().stdout)["tests"].values()
+    assert standing["scores"]["chrf"]["signature"] == report["tests"]["test.tsv"][1]["scores"]["chrf"]["signature"]
+    assert "<polyline" in (run / "report.html").read_text()
     assert report["stages"]["ppo"]["start"] == report["stages"]["simcl"]["dev"]
 
 

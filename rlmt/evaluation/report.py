@@ -1,0 +1,78 @@
+"""The report: as text, as report.json, and as one self-contained report.html."""
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import regex
+from tabulate import tabulate
+
+from rlmt.evaluation.comparison import Estimate, Standing, Verdict, verdict
+from rlmt.files import write_record, write_text
+from rlmt.text.patterns import UNSPACED
+
+FORMAT = 1
+_CURVES = ("dev_bleu", "dev_chrf", "dev_accuracy", "reward", "kl", "loss")
+_CURVE_POINTS = 200
+_PIECE = regex.compile(rf"(?:(?!{UNSPACED})\w)+|\X")
+
+
+@dataclass(frozen=True)
+class Report:
+    tests: Mapping[str, Sequence[Standing]]
+    """On each test set the same models, the baseline first."""
+    stages: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Each stage's result."""
+    metrics: Mapping[str, Sequence[Mapping[str, float]]] = field(default_factory=dict)
+    """Each stage's metrics.jsonl."""
+
+    @property
+    def verdicts(self) -> dict[str, Verdict]:
+        by_model = list(zip(*self.tests.values(), strict=True))[1:]
+        return {standings[0].model: verdict(standings) for standings in by_model}
+
+    def record(self) -> dict[str, Any]:
+        tests = {name: [asdict(standing) for standing in standings] for name, standings in self.tests.items()}
+        return {"verdicts": self.verdicts, "tests": tests, "stages": self.stages}
+
+    def text(self) -> str:
+        parts = []
+        for name, standings in self.tests.items():
+            rows = [[standing.model, *map(_cell, standing.scores.values())] for standing in standings]
+            parts.append(tabulate(rows, [name, "BLEU", "chrF"], tablefmt="plain", disable_numparse=True))
+            parts += [f"{metric}: {estimate.signature}" for metric, estimate in standings[0].scores.items()]
+        return "\n".join([*parts, *(f"verdict on {model}: {word}" for model, word in self.verdicts.items())])
+
+    def write(self, folder: Path) -> None:
+        environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+        curves = {stage: list(_curves(lines)) for stage, lines in self.metrics.items()}
+        page = environment.get_template("report.html").render(report=self, curves=curves, marked=_marked, cell=_cell)
+        write_text(folder / "report.html", page)
+        write_record(folder / "report.json", FORMAT, self.record())
+
+
+def _cell(estimate: Estimate) -> str:
+    change = "" if estimate.p_value is None else f" ({estimate.change:+.2f}, p = {estimate.p_value:.3f})"
+    return f"{estimate.value:.2f} ± {estimate.margin:.2f}{change}"
+
+
+def _marked(text: str, other: str) -> Iterator[tuple[str, bool]]:
+    """The runs of `text`, and whether each differs from `other`."""
+    pieces = _PIECE.findall(text)
+    for kind, start, stop, _, _ in difflib.SequenceMatcher(None, pieces, _PIECE.findall(other), False).get_opcodes():
+        if start < stop:
+            yield "".join(pieces[start:stop]), kind != "equal"
+
+
+def _curves(lines: Sequence[Mapping[str, float]]) -> Iterator[dict[str, Any]]:
+    """Points in a box of 100 by 40."""
+    for name in _CURVES:
+        points = [(line["step"], line[name]) for line in lines if name in line]
+        if len(points) > 1:
+            points = [*points[: -1 : 1 + len(points) // _CURVE_POINTS], points[-1]]
+            last, low, high = points[-1][0], min(value for _, value in points), max(value for _, value in points)
+            path = " ".join(f"{100 * x / last:.1f},{40 * (high - y) / (high - low or 1):.1f}" for x, y in points)
+            yield {"name": name.replace("_", " "), "low": low, "high": high, "steps": last, "points": path}

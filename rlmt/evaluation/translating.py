@@ -1,0 +1,40 @@
+"""Translates a corpus as `rlmt translate` would, to be scored."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from rlmt.config.search import Search
+from rlmt.data.corpus import Corpus
+from rlmt.errors import UserError
+from rlmt.models.codec import Codec
+from rlmt.progress import Progress
+from rlmt.text.pipeline import translate_texts
+
+if TYPE_CHECKING:
+    from rlmt.translator import Candidate
+
+_CHUNK = 1024
+
+
+def require_references(corpus: Corpus) -> None:
+    if not corpus.has_references:
+        raise UserError(f"{corpus.name} lacks reference translations, and models are scored against them")
+
+
+def translate_corpus(
+    corpus: Corpus,
+    codec: Codec,
+    candidates: Callable[[Sequence[str], Search], Sequence[Sequence["Candidate"]]],
+    progress: Progress,
+    task: str,
+) -> list[str]:
+    sources, translations = corpus.sources, [""] * len(corpus)
+    by_length = sorted(range(len(sources)), key=lambda row: len(sources[row]))
+    for start in range(0, len(sources), _CHUNK):
+        progress.update(task, start, len(sources))
+        rows = by_length[start : start + _CHUNK]
+        texts = translate_texts([sources[row] for row in rows], codec, codec.card.search, candidates)
+        for row, text in zip(rows, texts, strict=True):
+            translations[row] = text
+    progress.update(task, len(sources), len(sources))
+    return translations
