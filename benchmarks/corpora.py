@@ -93,7 +93,7 @@ def watch(command: list[str]) -> str:
             peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(recursive=True)]))
         except psutil.NoSuchProcess:
             continue
-        time.sleep(0.5)
+        time.sleep(1)
     if process.returncode:
         sys.exit(process.returncode)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -112,7 +112,7 @@ def train(stem: str, size: int, folder: Path) -> None:
     config = {
         "model": "google-t5/t5-small",
         "languages": {"source": "en", "target": "de"},
-        "data": {"train": write(stem, size, folder, "")},
+        "data": {"train": write(stem, size, folder, ""), "dev_size": 20},
         "output": str(folder / f"run-{size}"),
         "stages": ["sft"],
         "sft": {"steps": 1},

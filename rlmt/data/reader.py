@@ -18,6 +18,7 @@ from rlmt.data.lines import MAX_LINE, read_lines, too_long
 from rlmt.data.storage import Batches, map_batches, write_batches
 from rlmt.errors import UserError
 from rlmt.languages import LanguagePair
+from rlmt.remote import fetch_corpus, is_remote
 
 __all__ = ["read_corpus", "read_lines"]
 
@@ -64,7 +65,8 @@ def read_corpus(spec: str, languages: LanguagePair) -> Corpus:
 def _rows(spec: str, languages: LanguagePair, reading: Reading) -> Rows:
     if spec.startswith("hf:"):
         return records.read_hub(spec, languages, reading)
-    path = Path(os.path.expanduser(spec))  # noqa: PTH111 (Path's own raises on ~$book.xlsx)
+    local = fetch_corpus(spec) if is_remote(spec) else spec
+    path = Path(os.path.expanduser(local))  # noqa: PTH111 (Path's own raises on ~$book.xlsx)
     if path.is_file():
         return _file_rows(path, languages, reading)
     if paths := aligned.files_of(path, languages) or named.files_of(spec, languages):
