@@ -222,7 +222,7 @@ def test_lao_chinese_arms_share_one_sft_model_and_one_table(tmp_path, data_folde
     assert [row["model"] for row in json.loads(succeed(tmp_path, "evaluate", *arms, *test).stdout)["models"]] == arms
     judge = ["--judge", "model=scripted", "--judge", f"endpoint={llm.address}"]
     rows = json.loads(succeed(tmp_path, "compare", *arms, *test, "--output", "table", *judge).stdout)["rows"]
-    assert [(row["model"], row["against"]) for row in rows[3:]] == [
+    assert [(row["model"], row["against"]) for row in rows[:3]] == [
         ("only-ranks", "sft"),
         ("refined", "sft"),
         ("refined", "only-ranks"),
