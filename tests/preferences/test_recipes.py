@@ -219,7 +219,8 @@ def test_lao_chinese_arms_share_one_sft_model_and_one_table(tmp_path, data_folde
     ]
 
     arms, test = ["sft", "only-ranks", "refined"], ["--data", "data/alt-lo-zh/test.jsonl", "--json"]
-    assert [row["model"] for row in json.loads(succeed(tmp_path, "evaluate", *arms, *test).stdout)["models"]] == arms
+    [standings] = json.loads(succeed(tmp_path, "evaluate", *arms, *test).stdout)["tests"].values()
+    assert [standing["model"] for standing in standings] == arms
     judge = ["--judge", "model=scripted", "--judge", f"endpoint={llm.address}"]
     rows = json.loads(succeed(tmp_path, "compare", *arms, *test, "--output", "table", *judge).stdout)["rows"]
     assert [(row["model"], row["against"]) for row in rows[:3]] == [
