@@ -80,7 +80,7 @@ def application(models: list[OpenedModel], threads: int | None = None) -> Any:
     # The gateway takes more than the models do, so that a refusal comes in the caller's own format.
     capacity = len(models) * (_WAITING_REQUESTS + _REQUESTS_PER_REPLICA * autoscaling["max_replicas"])
     gateway = _deployment(
-        Gateway, "gateway", {"num_cpus": 0}, max_ongoing_requests=2 * capacity, max_queued_requests=_WAITING_REQUESTS
+        Gateway, "gateway", {"num_cpus": 0}, max_ongoing_requests=2 * capacity, max_queued_requests=2 * capacity
     )
     return gateway.bind(routes, key_digest())
 
