@@ -3,7 +3,7 @@
 import logging
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from typing import Any
 
 from rlmt.errors import UserError
@@ -46,6 +46,4 @@ def hosted(application: Any, host: str = "127.0.0.1", port: int | None = None) -
             raise UserError(f"the server did not start: {str(error).strip().splitlines()[-1]}") from None
         yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     finally:
-        # Serve ends by killing its controller, and Ray reports that on stdout as a failed task.
-        with redirect_stdout(None):
-            serve.shutdown()
+        serve.shutdown()
