@@ -34,10 +34,13 @@ def train_stage(
     from ray.train import FailureConfig, LoggingConfig, RunConfig, ScalingConfig
     from ray.train.torch import TorchTrainer
 
+    from actors.rendezvous import OnNodeAddress
+
     resources = {"CPU": seats.cpus, **({"GPU": seats.gpus} if seats.gpus else {})}
     with tempfile.TemporaryDirectory(prefix="rlmt-train-") as scratch:
         trainer = TorchTrainer(
             lambda: _rank(stage, folder, seed, seats.threads, options, board),
+            torch_config=OnNodeAddress("nccl" if seats.gpus else "gloo"),
             scaling_config=ScalingConfig(
                 num_workers=seats.count,
                 use_gpu=bool(seats.gpus),

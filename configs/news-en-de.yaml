@@ -8,5 +8,5 @@ data:
   dev: newstest2013
 output: runs/news
 stages: [simcl, ppo]
-simcl: {validate_every: 63}
-ppo: {validate_every: 63}
+simcl: {search: {candidates: 4}, validate_every: 63}
+ppo: {samples: 2, validate_every: 63}

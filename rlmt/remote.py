@@ -1,4 +1,4 @@
-"""Folders at `s3://` and other addresses that pyarrow knows, worked on through a local mirror.
+"""Folders at `s3://` addresses, worked on through a local mirror.
 
 A mirror has the same path on every node, and its path tells its address. So the rest of rlmt passes plain paths
 around, and calls `fetch` before it reads and `store` after it writes. Both leave ordinary paths alone.
@@ -28,8 +28,10 @@ def local_path(location: str) -> Path:
     if not is_remote(location):
         return Path(location).expanduser()
     scheme, _, rest = location.partition("://")
-    if "@" in rest.partition("/")[0] or "?" in rest or ".." in rest.split("/"):
-        raise UserError(f"write addresses as {scheme}://bucket/path; keys and endpoints come from the environment")
+    bucket = rest.partition("/")[0]
+    if scheme != "s3" or not bucket or "@" in bucket or "?" in rest or ".." in rest.split("/"):
+        # The address is not repeated, since it may hold a key.
+        raise UserError("the only addresses that work are s3://bucket/path, with keys and endpoint in the environment")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return cache.resolve() / _MIRRORS / scheme / rest
 
@@ -67,7 +69,7 @@ def fetch_corpus(location: str) -> str:
     with _opened(path.parent) as (system, remote):
         names = {info.base_name for info in system.get_file_info(FileSelector(remote)) if info.is_file}
     for name in names | {file.name for file in path.parent.glob("*")}:
-        if name == path.name or name.startswith(f"{path.name}."):
+        if name == path.name or name.startswith((f"{path.name}.", f"{path.name}_")):
             fetch(path.with_name(name))
     return str(path)
 

@@ -27,6 +27,8 @@ def project(toy_model, tmp_path, monkeypatch):
         ("data.train=gone.tsv", "gone.tsv"),
         ("data.train=uneven", "3"),
         ("model=nobody/nothing", "model 'nobody/nothing' is not a folder"),
+        ("output=s3://key:secret@bucket/run", "s3://bucket/path"),
+        ("data.train=file:///corpus", "s3://bucket/path"),
         ("output=.", "would write over config.yaml"),
     ],
 )
