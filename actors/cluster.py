@@ -10,7 +10,9 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -56,6 +58,21 @@ def connect(private: bool = False, dashboard: bool = True) -> Iterator[None]:
             yield
 
 
+@cache
+def _send_rays_output_to_stderr() -> None:
+    """Ray prints its own messages and its workers' output on stdout, which is for results, and has no setting for it."""
+    from ray._private import worker
+
+    show = worker.print_worker_logs
+
+    def on_stderr(data: dict[str, Any], _: object, ignore_prefix: bool = False) -> None:
+        # Every orderly end of Ray Serve reports this.
+        lines = [line for line in data["lines"] if "ServeController.graceful_shutdown failed" not in line]
+        show(data | {"lines": lines}, sys.stderr, ignore_prefix)
+
+    worker.print_worker_logs = on_stderr
+
+
 def _runtime_env(**variables: str) -> dict[str, object]:
     return {"worker_process_setup_hook": "rlmt.imports.prefer_own_packages", "env_vars": variables}
 
@@ -75,6 +92,7 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
 def _joined(address: str) -> Iterator[None]:
     import ray
 
+    _send_rays_output_to_stderr()
     try:
         with _environment(_FOR_WORKERS):
             unset = {name: value for name, value in _FOR_WORKERS.items() if name not in _job_variables()}
@@ -107,6 +125,7 @@ def _own(folder: str, dashboard: bool) -> Iterator[None]:
 
         # Ray read this at its import, which may have come first.
         ray_constants.ENABLE_RAY_CLUSTER = False
+        _send_rays_output_to_stderr()
         try:
             with _environment(elsewhere):
                 context = ray.init(

@@ -9,5 +9,3 @@ def settle_in(threads: int) -> None:
     os.environ["OMP_NUM_THREADS"] = str(threads)
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(threads)
-    # Ray copies a worker's stdout to the driver's, which is for results only.
-    os.dup2(2, 1)
