@@ -29,8 +29,9 @@ lint: .venv/dev.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/dev.installed
+bench: .venv/dev.installed comet .venv-comet
 	$(BIN)/python benchmarks/decoding.py $(RLMT_DATA)/wmt-en-de/newstest2017.en
+	$(BIN)/python benchmarks/rewards.py $(RLMT_DATA)/wmt-en-de/newstest2014.en $(RLMT_DATA)/wmt-en-de/newstest2014.de
 
 # unbabel-comet pins libraries far older than ours, and works without those pins.
 comet: .venv/rlmt.installed

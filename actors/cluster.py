@@ -60,7 +60,7 @@ def connect(private: bool = False, dashboard: bool = True) -> Iterator[None]:
 
 @cache
 def _send_rays_output_to_stderr() -> None:
-    """Ray prints its own messages and its workers' output on stdout, which is for results, and has no setting for it."""
+    """Ray has no setting to keep its messages, and its workers' output, off stdout, which is for results."""
     from ray._private import worker
 
     show = worker.print_worker_logs
