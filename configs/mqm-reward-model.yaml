@@ -1,5 +1,5 @@
 # A reward model learned from professional translators' MQM scores of WMT 2020 English-German, and PPO against it.
-# Sized for one CPU core. docs/rewards.md gives the commands that make the mqm/ folder, and the results.
+# Sized for one CPU core. docs/reward-model.md gives the commands that make the mqm/ folder, and the results.
 model: google-t5/t5-small
 languages: {source: en, target: de}
 data:
