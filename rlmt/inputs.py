@@ -13,7 +13,7 @@ from rlmt.evaluation.translating import require_references
 from rlmt.models.card import Card, open_model
 from rlmt.models.scratch import create_model
 from rlmt.progress import Progress
-from rlmt.remote import fetch, is_remote, local_path
+from rlmt.remote import fetch, is_remote, local_path, store
 from rlmt.rewards.build import check_reward
 from rlmt.stages import preferences
 
@@ -77,5 +77,6 @@ def open_start(config: RunConfig, inputs: Inputs, new_model_folder: Path) -> Car
     model = config.model if isinstance(config.model, str) else new_model_folder
     if isinstance(config.model, Scratch) and not new_model_folder.exists():
         create_model(config.model, inputs.train, config.languages, config.seed, new_model_folder)
+        store(new_model_folder)
     card = open_model(model, config.languages.source, config.languages.target)
     return card.model_copy(update={"prompt": config.prompt or card.prompt, "search": config.search or card.search})

@@ -74,7 +74,7 @@ class Pipeline:
         self._dev_scores: Figures | None = None
 
     def run(self) -> Report:
-        results = {}
+        results: dict[str, dict[str, Any]] = {}
         for name in self._config.stages:
             folder = self._run.stage(name)
             if folder.result is not None and not name == self._config.stages[-1] == "preferences":
@@ -97,9 +97,9 @@ class Pipeline:
         if self._current is not self._start:
             self._run.hand_on(self._current.folder)
             before, after = self._translate_tests(self._start), self._translate_tests(self._current)
-            for name, corpus in self._inputs.tests.items():
-                tests[name] = compare(
-                    corpus, self._config.languages.target, {"start": before[name], "result": after[name]}
+            for test, corpus in self._inputs.tests.items():
+                tests[test] = compare(
+                    corpus, self._config.languages.target, {"start": before[test], "result": after[test]}
                 )
         report = Report(tests, results, {name: read_journal(self._run.stage(name).path) for name in results})
         report.write(self._run.path)
