@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 import ray
-from ray.train.torch.config import TorchConfig, _TorchBackend
+from ray.train.torch.config import TorchConfig, _set_torch_distributed_env_vars, _TorchBackend
 from torch import distributed
 
 # Ranks wait while rank 0 translates the dev set. A rank that dies is noticed by Ray Train, not by this.
@@ -20,6 +20,7 @@ def _listen() -> tuple[str, int, int]:
 
 
 def _join(backend: str, rank: int, ranks: int, host: str, port: int, descriptor: int) -> None:
+    _set_torch_distributed_env_vars()
     leads = rank == 0
     store = distributed.TCPStore(host, port, ranks, is_master=leads, master_listen_fd=descriptor if leads else None)
     distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=_PATIENCE)
