@@ -1,4 +1,4 @@
-# A small Transformer from nothing, in minutes on a laptop. docs/models.md has the result.
+# A small Transformer from nothing, sized for a laptop.
 # Run it in a folder with train, tune, dev and test as line-aligned .de and .en files.
 model: {vocabulary: 2000, layers: 2, width: 192, heads: 4, feed_forward: 512}
 languages: {source: de, target: en}
