@@ -74,7 +74,7 @@ def _send_rays_output_to_stderr() -> None:
 
 
 def _runtime_env(**variables: str) -> dict[str, object]:
-    return {"worker_process_setup_hook": "rlmt.imports.prefer_own_packages", "env_vars": variables}
+    return {"worker_process_setup_hook": "rlmt.imports.prepare_imports", "env_vars": variables}
 
 
 @contextmanager

@@ -18,9 +18,9 @@ from rlmt.data.batching import even_parts
 from rlmt.errors import UserError
 from rlmt.languages import LanguagePair
 from rlmt.models.card import Card
-from rlmt.models.loading import Weights
 from rlmt.models.policy import TokenGroup
 from rlmt.models.reference import FrozenReference
+from rlmt.models.types import Weights
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward
 from rlmt.translator import Candidate, Seed, Translator

@@ -1,4 +1,4 @@
-"""How the ranks meet. torch's own way listens on every interface, without a password, even on a laptop."""
+"""How Ray Train starts the ranks."""
 
 import socket
 from dataclasses import dataclass
@@ -6,7 +6,10 @@ from datetime import timedelta
 from typing import Any
 
 import ray
+from ray.train.torch import TorchTrainer
 from ray.train.torch.config import TorchConfig, _set_torch_distributed_env_vars, _TorchBackend
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from torch import distributed
 
 # Ranks wait while rank 0 translates the dev set. A rank that dies is noticed by Ray Train, not by this.
@@ -37,6 +40,21 @@ class _Backend(_TorchBackend):
 
 @dataclass
 class OnNodeAddress(TorchConfig):
+    """torch's own way for ranks to meet listens on every interface, without a password, even on a laptop."""
+
     @property
     def backend_cls(self) -> type[_Backend]:
         return _Backend
+
+
+class _NoDatasets(WorkerGroupCallback):
+    def before_init_train_context(self, workers: list[Any]) -> dict[str, list[None]]:
+        return {"dataset_shard_provider": [None] * len(workers)}
+
+
+class TrainerWithoutDatasets(TorchTrainer):
+    """Ray Train would start two more actors to deal out Ray Data's shards, of which there are none."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        callbacks = super()._create_default_callbacks()
+        return [_NoDatasets() if isinstance(each, DatasetsCallback) else each for each in callbacks]

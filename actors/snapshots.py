@@ -48,7 +48,7 @@ def save_snapshot(
                 *(safe_get_full_optimizer_state(parameter, key) for key in _MOMENTS),
             ]
         else:
-            state = [parameter, *(optimizer.state[parameter].get(key, torch.zeros_like(parameter)) for key in _MOMENTS)]
+            state = [parameter, *(optimizer.state[parameter][key] for key in _MOMENTS)]
         tensors |= {
             f"{kind}/{name}": value.detach().cpu() for kind, value in zip(("value", *_MOMENTS), state, strict=True)
         }
@@ -65,11 +65,11 @@ def load_parameters(module: nn.Module, folder: Path) -> None:
             parameter.detach().copy_(stored(f"value/{name}"))
 
 
-def load_moments(engine: Any, optimizer: Any, folder: Path) -> int:
-    """Returns the number of updates made."""
-    stored = _open(folder)
-    updates = int(stored("updates"))
-    # Adam makes its state at its first step, and under ZeRO for flat partitions that stand in for the parameters.
+def load_moments(engine: Any, optimizer: Any, folder: Path | None) -> int:
+    """Returns the number of updates made. Without a checkpoint, the moments are zero."""
+    stored = _open(folder) if folder else None
+    updates = int(stored("updates")) if stored else 0
+    # Left to itself, Adam makes its state group by group, and ZeRO links only the first group's to the parameters.
     zero = engine.zero_optimization_stage()
     in_groups = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     for tensor in engine.optimizer.fp32_partitioned_groups_flat if zero == 3 else in_groups:
@@ -77,6 +77,8 @@ def load_moments(engine: Any, optimizer: Any, folder: Path) -> int:
         optimizer.state[tensor] = {"step": step, **{key: torch.zeros_like(tensor) for key in _MOMENTS}}
     if zero in (1, 2):
         engine.optimizer._lazy_init_hp_params_optimizer_state()
+    if stored is None:
+        return 0
     for name, parameter in engine.module.named_parameters():
         for key in _MOMENTS if parameter.requires_grad else ():
             whole = stored(f"{key}/{name}")

@@ -15,7 +15,7 @@ from actors.zero import EngineOptions, start_engine
 from rlmt.data.batching import even_parts
 from rlmt.errors import UserError
 from rlmt.hardware import compute_dtype, default_device, reuse_freed_memory
-from rlmt.models.loading import Weights
+from rlmt.models.types import Weights
 from rlmt.stages.protocols import Figures, Item, Result, Stage
 
 
@@ -33,7 +33,7 @@ class DeepSpeedTrainer:
         if checkpoint:
             load_parameters(self._module, checkpoint)
         self._engine, self._optimizer = start_engine(self._module, stage.settings, options)
-        self._updates = load_moments(self._engine, self._optimizer, checkpoint) if checkpoint else 0
+        self._updates = load_moments(self._engine, self._optimizer, checkpoint)
 
     def from_leader(self, work: Callable[[], Result]) -> Result:
         if self._ranks == 1:

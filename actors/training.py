@@ -1,18 +1,15 @@
 """Runs a stage's loop on Ray Train's workers, which it restarts from the last checkpoint if one dies."""
 
-import errno
-import os
 import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from functools import partial
 
 import ray
 
 from actors.board import Board
 from actors.placement import Seats
-from actors.worker import settle_in
+from actors.rank import run_rank
 from actors.zero import EngineOptions
 from rlmt.errors import UserError
 from rlmt.progress import Progress
@@ -32,14 +29,14 @@ def train_stage(
     progress: Progress,
 ) -> None:
     from ray.train import FailureConfig, LoggingConfig, RunConfig, ScalingConfig
-    from ray.train.torch import TorchTrainer
 
-    from actors.rendezvous import OnNodeAddress
+    from actors.rendezvous import OnNodeAddress, TrainerWithoutDatasets
 
+    stored_stage = ray.put(stage)
     resources = {"CPU": seats.cpus, **({"GPU": seats.gpus} if seats.gpus else {})}
     with tempfile.TemporaryDirectory(prefix="rlmt-train-") as scratch:
-        trainer = TorchTrainer(
-            lambda: _rank(stage, folder, seed, seats.threads, options, board),
+        trainer = TrainerWithoutDatasets(
+            lambda: run_rank(stored_stage, folder, seed, seats.threads, options, board),
             torch_config=OnNodeAddress("nccl" if seats.gpus else "gloo"),
             scaling_config=ScalingConfig(
                 num_workers=seats.count,
@@ -77,23 +74,3 @@ def _in_background(work: Callable[[], object]) -> Future[object]:
 
     threading.Thread(target=run, daemon=True).start()
     return future
-
-
-def _rank(stage: Stage, folder: StageFolder, seed: int, threads: int, options: EngineOptions, board: Board) -> None:
-    board.end_with_driver()
-    settle_in(threads)
-    os.environ.setdefault("DS_ACCELERATOR", "cuda" if ray.get_gpu_ids() else "cpu")
-    from actors.trainer import DeepSpeedTrainer
-    from rlmt.stages.loop import Loop
-
-    # No restart would mend these.
-    try:
-        fetch(folder.path)
-        trainer = DeepSpeedTrainer(stage, options, seed, folder.checkpoint)
-        Loop(stage, trainer, folder, board, partial(board.publish, stage.name)).run()
-    except UserError as error:
-        board.fail(str(error))
-    except OSError as error:
-        if error.filename is None and error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        board.fail(f"{error.filename or folder.path}: {error.strerror}. Once that is mended, the same command resumes.")

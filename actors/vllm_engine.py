@@ -15,7 +15,7 @@ from rlmt.decoding.prefixes import Prefixes
 from rlmt.decoding.request import Hypothesis, Request
 from rlmt.hardware import compute_dtype, default_device
 from rlmt.models.codec import Codec
-from rlmt.models.loading import Weights
+from rlmt.models.types import Weights
 
 _MAX_ROWS = 512
 _CPU_CACHE_BYTES = 1 << 30

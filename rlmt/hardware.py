@@ -21,6 +21,17 @@ def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
     return {"bf16": torch.bfloat16, "fp32": torch.float32}[precision]
 
 
+def uses_onednn(dtype: torch.dtype, device: torch.device) -> bool:
+    """Whether to call it directly. In fp32 torch would call MKL, which runs at half its speed on AMD's CPUs."""
+    is_native = dtype in (torch.float32, compute_dtype("auto", device))
+    return device.type == "cpu" and is_native and bool(torch.cpu.get_capabilities().get("avx2"))
+
+
+def has_int8(device: torch.device) -> bool:
+    """Without VNNI, a CPU's 8-bit products can overflow."""
+    return device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_vnni", "avx_vnni")))
+
+
 def reuse_freed_memory() -> None:
     """glibc hands each large tensor back to the kernel, and faulting it in again costs more than filling it."""
     if platform.libc_ver()[0] == "glibc":

@@ -1,5 +1,6 @@
-"""Keeps a user's own `serve.py` or `actors.py` from hiding our packages of those names."""
+"""What each process does before its imports."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -15,7 +16,12 @@ class _OwnPackages:
         return PathFinder.find_spec(name, [_INSTALL_FOLDER]) if name in ("actors", "serve") else None
 
 
-def prefer_own_packages() -> None:
-    """A finder, because Ray puts the user's folder first on a worker's `sys.path` at times of its own choosing."""
+def prepare_imports() -> None:
+    """Keeps a user's own `serve.py` or `actors.py` from hiding our packages of those names.
+
+    By a finder, because Ray puts the user's folder first on a worker's `sys.path` at times of its own choosing.
+    """
+    # At Python's default, collecting garbage takes a fifth of the time that torch and transformers need to import.
+    gc.set_threshold(100_000)
     if _OwnPackages not in sys.meta_path:
         sys.meta_path.insert(0, _OwnPackages)

@@ -9,6 +9,7 @@ from rlmt.config.scratch import Scratch
 from rlmt.data.corpus import Corpus
 from rlmt.data.splits import read_splits
 from rlmt.errors import UserError
+from rlmt.evaluation.metrics import comet_reward
 from rlmt.evaluation.translating import require_references
 from rlmt.models.card import Card, open_model
 from rlmt.models.scratch import create_model
@@ -17,7 +18,7 @@ from rlmt.remote import fetch, is_remote, local_path, store
 from rlmt.rewards.build import check_reward
 from rlmt.stages import preferences
 
-TUNING_STAGES = ("sft", "simcl", "ppo")
+TUNING_STAGES = ("sft", "simcl", "ppo", "dpo")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def stage_rewards(config: RunConfig) -> dict[str, RewardSpec]:
 
 
 def read_inputs(config: RunConfig, progress: Progress) -> Inputs:
-    if is_remote(config.output) and {"preferences", "reward_model"} & set(config.stages):
+    if is_remote(config.output) and {"preferences", "reward_model", "dpo"} & set(config.stages):
         raise UserError("output: the preference database needs a folder on a disk, not a remote address")
     data = config.data
     if (
@@ -59,6 +60,8 @@ def read_inputs(config: RunConfig, progress: Progress) -> Inputs:
     for name, spec in stage_rewards(config).items():
         earlier = config.stages[: config.stages.index(name)]  # type: ignore[arg-type]
         check_reward(spec, config.languages, has_references, has_reward_model="reward_model" in earlier)
+    if config.comet:
+        check_reward(comet_reward(config.comet), config.languages, has_references=True, has_reward_model=False)
     if "preferences" in config.stages:
         preferences.check(config.preferences, config.languages)
 

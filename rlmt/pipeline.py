@@ -7,11 +7,16 @@ from typing import Any, Protocol
 
 from rlmt.config.rewards import RewardSpec
 from rlmt.config.run import RunConfig
+from rlmt.data.corpus import Corpus
 from rlmt.data.examples import Examples
+from rlmt.data.keys import Keys
 from rlmt.data.preferences.database import PreferenceDatabase
 from rlmt.data.preferences.records import digest
 from rlmt.errors import UserError
 from rlmt.evaluation.comparison import compare
+from rlmt.evaluation.length_penalty import climb
+from rlmt.evaluation.metrics import comet_reward, corpus_score
+from rlmt.evaluation.outputs import Output, run_test
 from rlmt.evaluation.report import Report
 from rlmt.evaluation.translating import translate_corpus
 from rlmt.inputs import TUNING_STAGES, Inputs, stage_rewards
@@ -20,8 +25,10 @@ from rlmt.models.codec import Codec
 from rlmt.models.size import ModelSize, model_size
 from rlmt.progress import Progress
 from rlmt.rewards.build import needs_references
+from rlmt.rewards.rankings import judged_texts, outside
 from rlmt.run import RunFolder
 from rlmt.stages import preferences, reward_model
+from rlmt.stages.dpo import DpoStage
 from rlmt.stages.folder import StageFolder
 from rlmt.stages.journal import read_journal
 from rlmt.stages.ppo import PpoStage
@@ -53,8 +60,9 @@ class Crew(Protocol):
 
 
 def roles_needed(config: RunConfig) -> set[str]:
-    roles = {"trainer", "rollout"} | ({"reward"} if stage_rewards(config) else set())
-    return roles | ({"reference"} if "ppo" in config.stages and not config.ppo.lora else set())
+    roles = {"trainer", "rollout"} | ({"reward"} if stage_rewards(config) or config.comet else set())
+    tunings = [getattr(config, name) for name in config.stages if name in TUNING_STAGES]
+    return roles | ({"reference"} if any(settings.needs_reference_model for settings in tunings) else set())
 
 
 class Pipeline:
@@ -93,15 +101,16 @@ class Pipeline:
                 self._progress.note(_outcome(name, result))
             if name == "reward_model" and not result["step"] and name != self._config.stages[-1]:
                 raise UserError("the reward model did no better than chance on dev: give a new run more rankings")
-        tests = {}
+        tests, length_penalty = {}, None
         if self._current is not self._start:
-            self._run.hand_on(self._current.folder)
-            before, after = self._translate_tests(self._start), self._translate_tests(self._current)
+            length_penalty = self._choose_length_penalty()
+            self._run.hand_on(self._current)
+            after, before = self._run_tests(self._current), self._run_tests(self._start)
             for test, corpus in self._inputs.tests.items():
-                tests[test] = compare(
-                    corpus, self._config.languages.target, {"start": before[test], "result": after[test]}
-                )
-        report = Report(tests, results, {name: read_journal(self._run.stage(name).path) for name in results})
+                outputs = {"start": before[test], "result": after[test]}
+                tests[test] = compare(corpus, self._config.languages.target, outputs)
+        journals = {name: read_journal(self._run.stage(name).path) for name in results}
+        report = Report(tests, results, journals, length_penalty)
         report.write(self._run.path)
         return report
 
@@ -118,12 +127,19 @@ class Pipeline:
             generator=crew.generator(self._current),
             reward=self._reward(name),
             reward_needs_references=spec is None or needs_references(spec, config.languages),
-            reference=crew.reference(self._current) if name == "ppo" and not settings.lora else None,
+            reference=crew.reference(self._current) if settings.needs_reference_model else None,
             overlap=crew.overlaps,
             start_scores=self._dev_scores,
         )
         size = model_size(self._current.folder, settings.lora.rank if settings.lora else None)
-        crew.train(_STAGES[name](settings, bench), folder, size)
+        if name == "dpo":
+            rankings = PreferenceDatabase(self._run.path, config.languages).training_rankings()
+            held_out = Keys(Corpus.join([self._inputs.dev, *self._inputs.tests.values()]))
+            stage = DpoStage(settings, bench, outside(judged_texts(rankings, config.languages.target), held_out))
+            self._restart_if_rankings_changed(stage, folder)
+        else:
+            stage = _STAGES[name](settings, bench)
+        crew.train(stage, folder, size)
 
     def _collect_preferences(self, folder: StageFolder) -> None:
         config, generator, codec = self._config, self._crew.generator(self._current), Codec(self._current)
@@ -150,23 +166,43 @@ class Pipeline:
         stage = reward_model.prepare(
             config.reward_model, database, config.languages, held_out, config.seed, self._progress
         )
-        stage.state["rankings"] = digest(database.training_rankings())
-        if (saved := folder.checkpoint_state()) and saved["stage"]["rankings"] != stage.state["rankings"]:
-            self._progress.note("reward_model: the rankings have changed since its checkpoint, so it starts again")
-            shutil.rmtree(folder.path)
+        self._restart_if_rankings_changed(stage, folder)
         self._crew.train(stage, folder, model_size(locate_model(config.reward_model.encoder)))
+
+    def _restart_if_rankings_changed(self, stage: Stage, folder: StageFolder) -> None:
+        stage.state["rankings"] = digest(PreferenceDatabase(self._run.path).training_rankings())
+        if (saved := folder.checkpoint_state()) and saved["stage"]["rankings"] != stage.state["rankings"]:
+            self._progress.note(f"{stage.name}: the rankings have changed since its checkpoint, so it starts again")
+            shutil.rmtree(folder.path)
 
     def _reward(self, stage: str) -> Scorer | None:
         spec = stage_rewards(self._config).get(stage)
         return self._crew.reward(spec, self._run.stage("reward_model").model) if spec else None
 
-    def _translate_tests(self, card: Card) -> dict[str, list[str]]:
+    def _choose_length_penalty(self) -> dict[str, Any] | None:
+        config, card, dev = self._config, self._current, self._inputs.dev
+        if config.search or card.search.method == "sample" or card.search.candidates == 1:
+            return None
+        metric = [getattr(config, name).metric for name in config.stages if name in TUNING_STAGES][-1]
+        generator = self._crew.generator(card)
+
+        def score_at(penalty: float) -> float:
+            codec, task = Codec(card.searching(length_penalty=penalty)), f"length penalty {penalty}"
+            translations = translate_corpus(dev, codec, generator.candidates, self._progress, task)
+            return corpus_score(metric, translations, dev.references, config.languages.target).value
+
+        assert self._dev_scores
+        penalty, score = climb(score_at, card.search.length_penalty, self._dev_scores[metric])
+        self._progress.note(f"length penalty: {penalty}, dev {metric} {score:.2f}")
+        self._current = card.searching(length_penalty=penalty)
+        return {"value": penalty, "metric": metric, "dev": score}
+
+    def _run_tests(self, card: Card) -> dict[str, Output]:
         if not (tests := self._inputs.tests):
             return {}
-        generator, codec = self._crew.generator(card), Codec(card)
-        return {
-            name: translate_corpus(tests[name], codec, generator.candidates, self._progress, name) for name in tests
-        }
+        candidates, codec = self._crew.generator(card).candidates, Codec(card)
+        comet = self._crew.reward(comet_reward(name), self._run.path) if (name := self._config.comet) else None
+        return {name: run_test(tests[name], codec, candidates, comet, self._progress, name) for name in tests}
 
 
 def _outcome(name: str, result: dict[str, Any]) -> str:

@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, get_args
 
 import yaml
@@ -15,6 +14,7 @@ from rlmt.config.run import RunConfig, StageName
 from rlmt.data.corpus import Corpus
 from rlmt.errors import UserError
 from rlmt.files import check_format, write_text
+from rlmt.models.card import CARD_FILE, Card
 from rlmt.remote import address, fetch, local_path, store
 from rlmt.stages.folder import StageFolder
 
@@ -79,11 +79,13 @@ class RunFolder:
         )
         write_text(self.dev, "".join(json.dumps(pair, ensure_ascii=False) + "\n" for pair in pairs))
 
-    def hand_on(self, folder: Path) -> None:
-        """Makes `folder` the run's model."""
+    def hand_on(self, card: Card) -> None:
+        """Makes it the run's model."""
         self.model.mkdir(exist_ok=True)
+        card.save(self.model)
+        files = [file for file in card.folder.iterdir() if file.name != CARD_FILE]
         # config.json last, since a folder counts as a model once it has one.
-        for file in sorted(folder.iterdir(), key=lambda file: file.name == "config.json"):
+        for file in sorted(files, key=lambda file: file.name == "config.json"):
             unfinished = self.model / f".{file.name}.part"
             shutil.copyfile(file, unfinished)
             unfinished.replace(self.model / file.name)

@@ -11,7 +11,8 @@ from rlmt.hardware import compute_dtype, default_device, reuse_freed_memory
 from rlmt.models.card import Card
 from rlmt.models.codec import Codec
 from rlmt.models.frozen import FrozenModel
-from rlmt.models.loading import Weights, load_family
+from rlmt.models.loading import load_family
+from rlmt.models.types import Weights
 
 Seed = tuple[int, ...]
 

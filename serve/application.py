@@ -22,7 +22,7 @@ _REQUESTS_PER_REPLICA = 128
 _WAITING_REQUESTS = 256
 _SECONDS_TO_FINISH = 900
 # Ray turns `worker_process_setup_hook` into this variable for a whole job only, and `serve deploy` has no job of ours.
-_IMPORT_HOOK = {WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "rlmt.imports.prefer_own_packages"}
+_IMPORT_HOOK = {WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "rlmt.imports.prepare_imports"}
 
 
 @serve.ingress()

@@ -72,6 +72,8 @@ def toy_stage(name, model, folder, corpus=None, bench=None, **settings):
     plain = {"prompt": "{text}", "search": Search(candidates=1, max_length_ratio=1)}
     bench = bench or {}
     card = bench.get("start") or open_model(model, "en", "de").model_copy(update=plain)
+    stage_class, settings_class = STAGES[name]
+    chosen = settings_class(**settings)
     parts = {
         "start": card,
         "examples": tokenize(corpus or toy_corpus(200), Codec(card), Path(tempfile.mkdtemp(dir=folder.parent)), 64),
@@ -82,10 +84,9 @@ def toy_stage(name, model, folder, corpus=None, bench=None, **settings):
         "generator": bench.get("generator") or Translator(card, "fp32"),
         "reward": Favourites(),
         "reward_needs_references": False,
-        "reference": None if "lora" in settings or name != "ppo" else FrozenReference(card, "fp32"),
+        "reference": FrozenReference(card, "fp32") if chosen.needs_reference_model else None,
     }
-    stage_class, settings_class = STAGES[name]
-    return stage_class(settings_class(**settings), Workbench(**parts | bench))
+    return stage_class(chosen, Workbench(**parts | bench))
 
 
 def join_ranks(rank=0, ranks=1, meeting_file=None):

@@ -2,44 +2,62 @@
 
 import argparse
 import json
+import os
+import sys
+from datetime import datetime
 from pathlib import Path
 
 from rlmt.cli.display import Display
 from rlmt.data.reader import read_corpus
 from rlmt.errors import UserError
 from rlmt.evaluation.comparison import compare
+from rlmt.evaluation.metrics import comet_reward
+from rlmt.evaluation.outputs import Output, run_test
 from rlmt.evaluation.report import Report
-from rlmt.evaluation.translating import require_references, translate_corpus
+from rlmt.evaluation.translating import require_references
 from rlmt.models.card import open_models
+from rlmt.rewards.build import build_reward, check_reward
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="+", metavar="MODEL", help="hub names, model folders or run folders")
-    parser.add_argument("--data", required=True, metavar="CORPUS", help="sources and their references")
+    parser.add_argument("--data", required=True, action="append", metavar="CORPUS", help="a test set; may be repeated")
+    parser.add_argument("--comet", metavar="MODEL", help="also score with this COMET model")
     parser.add_argument("-s", "--source", help="source language, unless a tuned model knows it")
     parser.add_argument("-t", "--target", help="target language, unless a tuned model knows it")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("--report", type=Path, metavar="DIR", help="also write report.html and report.json there")
+    parser.add_argument(
+        "--report", type=Path, metavar="DIR", help="for report.html and report.json (default: a new folder in reports/)"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
     cards = open_models(arguments.models, arguments.source, arguments.target)
-    corpus = read_corpus(arguments.data, cards[0].languages)
-    require_references(corpus)
-    if arguments.report:
-        try:
-            arguments.report.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UserError(f"--report {arguments.report}: {error.strerror}") from None
+    languages = cards[0].languages
+    tests = {name: read_corpus(name, languages) for name in arguments.data}
+    for corpus in tests.values():
+        require_references(corpus)
+    comet = comet_reward(arguments.comet) if arguments.comet else None
+    if comet:
+        check_reward(comet, languages, has_references=True, has_reward_model=False)
+    folder = arguments.report or Path("reports", f"{datetime.now():%Y-%m-%d-%H%M%S}-{os.getpid()}")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"cannot write the report to {folder}: {error.strerror}; choose a folder with --report"
+        ) from None
 
     from rlmt.translator import Translator
 
-    translations = {}
+    scorer = build_reward(comet, languages) if comet else None
+    outputs: dict[str, dict[str, Output]] = {test: {} for test in tests}
     with Display() as display:
         for name, card in zip(arguments.models, cards, strict=True):
             translator = Translator(card)
-            translations[name] = translate_corpus(corpus, translator.codec, translator.candidates, display, name)
-    report = Report({arguments.data: compare(corpus, cards[0].languages.target, translations)})
+            for test, corpus in tests.items():
+                outputs[test][name] = run_test(corpus, translator.codec, translator.candidates, scorer, display, name)
+    report = Report({test: compare(corpus, languages.target, outputs[test]) for test, corpus in tests.items()})
     print(json.dumps(report.record(), indent=2, ensure_ascii=False) if arguments.json else report.text())
-    if arguments.report:
-        report.write(arguments.report)
+    report.write(folder)
+    print(f"report: {folder / 'report.html'}", file=sys.stderr)

@@ -8,7 +8,7 @@ import sys
 
 from rlmt import __version__
 from rlmt.errors import UserError
-from rlmt.imports import prefer_own_packages
+from rlmt.imports import prepare_imports
 
 COMMANDS = {
     "demo": "tune, evaluate and query a real model on the built-in sample",
@@ -42,7 +42,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 
 def main() -> None:
-    prefer_own_packages()
+    prepare_imports()
     # `ray job stop` and service managers send SIGTERM: it cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

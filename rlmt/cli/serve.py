@@ -8,7 +8,7 @@ from typing import Any
 from rlmt.cli.translate import add_model_options, served_model
 from rlmt.config.service import Service
 from rlmt.errors import UserError
-from rlmt.imports import prefer_own_packages
+from rlmt.imports import prepare_imports
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def build(arguments: Service) -> Any:
     """A Serve config names this rather than our `serve` package, which a user's own serve.py would hide."""
-    prefer_own_packages()
+    prepare_imports()
     from serve.application import application
 
     return application(arguments.open(), arguments.threads)

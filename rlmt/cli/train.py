@@ -59,7 +59,7 @@ def trained(config: RunConfig, display: Display) -> Iterator[Report]:
             from rlmt.pipeline import Pipeline, roles_needed
 
             parts = [name for spec in stage_rewards(config).values() for name in spec.mix]
-            neural_reward = any(name.startswith(("comet", "reward_model")) for name in parts)
+            neural_reward = bool(config.comet) or any(name.startswith(("comet", "reward_model")) for name in parts)
             with display, closing(RayCrew(config, roles_needed(config), neural_reward, display)) as crew:
                 crew.require_visible(folder.config, "the output folder")
                 if not start.hub_name:

@@ -11,10 +11,10 @@ from rlmt.config.reward_model import RewardModelTraining
 from rlmt.config.scratch import Scratch
 from rlmt.config.search import Search
 from rlmt.config.section import Section
-from rlmt.config.stages import Ppo, Sft, Simcl
+from rlmt.config.stages import Dpo, Ppo, Sft, Simcl
 from rlmt.languages import LanguagePair
 
-StageName = Literal["sft", "simcl", "preferences", "reward_model", "ppo"]
+StageName = Literal["sft", "simcl", "preferences", "reward_model", "ppo", "dpo"]
 
 
 def _model_kind(value: object) -> str:
@@ -37,7 +37,9 @@ class RunConfig(Section):
     prompt: str | None = Field(default=None, pattern=r"\{text\}")
     """What the model reads, with `{text}` for the source. Unset: the model's usual prompt."""
     search: Search | None = None
-    """How the tuned model decodes, on dev and afterwards. Unset: as the start model does, or beam 4."""
+    """How the model decodes, on dev and afterwards. Unset: as the start does, with a length penalty chosen on dev."""
+    comet: str | None = None
+    """A COMET model whose scores the report adds."""
     resources: Resources = Resources()
     """Where and how it runs."""
     sft: Sft = Sft()
@@ -50,6 +52,8 @@ class RunConfig(Section):
     """Learn a reward from the rankings."""
     ppo: Ppo = Ppo()
     """Proximal policy optimisation of the reward."""
+    dpo: Dpo = Dpo()
+    """Learn from the rankings and post-edits directly."""
 
     @model_validator(mode="after")
     def _stages_make_sense(self) -> Self:

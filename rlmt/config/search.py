@@ -26,6 +26,8 @@ class Search(Section):
     """`sample`: draw from the fewest likeliest tokens that hold this much probability."""
     max_length_ratio: PositiveFloat = 3.0
     """An output ends after this many times its source's tokens, plus 16."""
+    int8: bool = False
+    """Multiply in 8 bits on CPUs that have VNNI: faster, and slightly less exact."""
 
     @model_validator(mode="after")
     def _fits_method(self) -> Self:

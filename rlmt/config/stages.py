@@ -1,13 +1,23 @@
 """The sections of the stages that tune the translator."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from rlmt.config.rewards import RewardSpec
 from rlmt.config.search import Search
 from rlmt.config.section import Section
 from rlmt.config.training import Training
+
+MetricName = Literal["bleu", "chrf", "plain_bleu", "plain_chrf"]
 
 
 class Lora(Section):
@@ -18,14 +28,21 @@ class Lora(Section):
 
 
 class Tuning(Training):
-    metric: Literal["bleu", "chrf"] = "bleu"
-    """The dev score that chooses the stage's model."""
+    metric: MetricName = "bleu"
+    """The dev score that chooses the stage's model. The `plain_` ones take all quotation marks for one."""
     freeze_embeddings: bool = False
     """Keep the token embeddings and the output head as they are."""
     freeze_layers: NonNegativeInt = 0
     """Keep this many bottom layers of the encoder, and of the decoder, as they are."""
     lora: Lora | None = None
     """Train adapters only (`lora: {}` for the defaults). They are merged into the saved model."""
+    average_last: PositiveInt = 1
+    """The mean of the weights at this many last validations also competes on dev."""
+
+    @property
+    def needs_reference_model(self) -> bool:
+        """A second, frozen copy of the start model."""
+        return False
 
 
 class Sft(Tuning):
@@ -37,8 +54,6 @@ class Sft(Tuning):
     """Probability that is spread over the other tokens."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
     """Wherever the architecture has dropout."""
-    average_last: PositiveInt = 1
-    """The mean of the weights at this many last validations also competes on dev."""
 
 
 class Simcl(Tuning):
@@ -51,6 +66,12 @@ class Simcl(Tuning):
     """What ranks the candidates."""
     regenerate_every: PositiveInt | None = None
     """Steps after which the current model makes new candidates. Unset: the start model's are kept."""
+    objective: Literal["hinge", "risk"] = "hinge"
+    """The paper's ranking loss, or minimum risk training."""
+    margin: NonNegativeFloat = 0
+    """`hinge`: by how much a candidate must lead a worse one, for each place between them (BRIO)."""
+    sharpness: PositiveFloat = 1
+    """`risk`: multiplies the candidates' scores before their softmax."""
     length_alpha: NonNegativeFloat = 1.5
     """Alpha in the paper's equation 4."""
     xent_weight: NonNegativeFloat = 1
@@ -84,6 +105,8 @@ class Ppo(Tuning):
     """Of sampling, and of the policy and reference alike."""
     reward: RewardSpec = RewardSpec()
     """What scores the samples."""
+    baseline: Literal["critic", "rloo", "grpo"] = "critic"
+    """What a reward is compared with: a value head, or the source's other samples. `grpo` scales each group alone."""
     passes: PositiveInt = 1
     """Passes over each rollout."""
     minibatches: PositiveInt = 1
@@ -101,10 +124,38 @@ class Ppo(Tuning):
     gae_lambda: float = Field(default=1, ge=0, le=1)
     """GAE's lambda."""
     kl_weight: NonNegativeFloat = 0.01
-    """Beta: the penalty per token and nat of divergence from the start model."""
+    """Beta: the penalty per token and nat of divergence from the start model. 0 needs no reference model."""
     kl_target: PositiveFloat | None = None
     """Nats per translation towards which `kl_weight` adapts. Unset: it stays fixed."""
     pretrain_weight: NonNegativeFloat = 0.1
     """Gamma: the weight of cross-entropy on the references, where there are any."""
     importance_cap: float = Field(default=2, ge=1)
     """Truncates the weight that corrects for rollout and trainer probabilities differing."""
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.baseline != "critic" and self.samples < 2:
+            raise ValueError(f"baseline {self.baseline} needs 2 or more samples; one sample needs `baseline: critic`")
+        if self.kl_target and not self.kl_weight:
+            raise ValueError("kl_target needs a kl_weight above 0 to start from")
+        return self
+
+    @property
+    def needs_reference_model(self) -> bool:
+        return self.kl_weight > 0 and not self.lora
+
+
+class Dpo(Tuning):
+    learning_rate: PositiveFloat = 2e-5
+    objective: Literal["cpo", "dpo"] = "cpo"
+    """`cpo` also trains on the best translation, and needs no reference model."""
+    beta: PositiveFloat = 0.1
+    """Scales the log-probabilities that are compared."""
+    rankings: PositiveInt = 32
+    """Rankings per step."""
+    dropout: float = Field(default=0, ge=0, lt=1)
+    """Wherever the architecture has dropout."""
+
+    @property
+    def needs_reference_model(self) -> bool:
+        return self.objective == "dpo" and not self.lora

@@ -1,93 +1,108 @@
 """The one decode loop.
 
-Requests that are admitted together form a cohort, which advances in step and has its own cache. All cohorts share
-each step's matrix products, and a new one is admitted as rows end, so the batch stays full.
+Requests that are admitted together form a cohort, which advances in step under one search. All cohorts share each
+step's forward pass, and a new one is admitted as rows end, so the batch stays full.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from rlmt.decoding.beam import BeamSearch
-from rlmt.decoding.cache import TreeCache
+from rlmt.decoding.cache import NO_NODE, NodeStore, PathAttention
 from rlmt.decoding.engine import Engine
 from rlmt.decoding.prefixes import Prefixes, Strategy
 from rlmt.decoding.request import Hypothesis, Request
 from rlmt.decoding.sampling import Sampling
 from rlmt.models.attention import round_up
+from rlmt.models.family import KeysAndValues
 from rlmt.models.frozen import FrozenModel
-from rlmt.models.loading import Weights
+from rlmt.models.packed import PackedForest, PackedSources
+from rlmt.models.tree import Indices, build_forest
+from rlmt.models.types import Weights
 
-_DEFAULT_ROWS = {"cpu": 512, "cuda": 2048}
-_MAX_COHORTS = 4
+_DEFAULT_ROWS = {"cpu": 256, "cuda": 2048}
+_MAX_COHORTS = 8
 # Long sources get fewer rows, which bounds the caches.
 _SOURCE_TOKENS_PER_ROW = 64
 
 
 class _Cohort:
     def __init__(self, model: FrozenModel, requests: Sequence[Request]) -> None:
-        self.requests = requests
+        self.requests, self.search = requests, requests[0].search
         self.prefixes = Prefixes(len(requests), model.family.specials)
-        strategy = Sampling if requests[0].search.method == "sample" else BeamSearch
+        strategy = Sampling if self.search.method == "sample" else BeamSearch
         self.strategy: Strategy = strategy(requests, self.prefixes)
-        longest = max(request.max_tokens for request in requests)
-        self.cache = TreeCache(model, [request.source for request in requests], longest)
+        # A prefix's last token is the first step's input.
+        self.openings = [model.family.prefix(request.source) for request in requests]
+        self.tokens = np.array([opening[-1] for opening in self.openings])
+        self.positions = np.array([len(opening) - 1 for opening in self.openings])
+        # Per row: the stored nodes of its prefix, and those of its source.
+        self.paths = self.source_paths = np.empty((len(requests), 0), dtype=np.int64)
 
     def advance(self, logits: Tensor) -> list[tuple[Request, list[Hypothesis]]]:
-        before = set(self.prefixes.owners.tolist())
+        prefixes = self.prefixes
+        before = set(prefixes.owners.tolist())
         self.strategy.advance(logits)
-        ended = sorted(before.difference(self.prefixes.owners.tolist()))
+        self.tokens, self.positions = prefixes.tokens[:, -1], self.positions[prefixes.parents] + 1
+        self.paths, self.source_paths = self.paths[prefixes.parents], self.source_paths[prefixes.parents]
+        ended = sorted(before.difference(prefixes.owners.tolist()))
         return [(self.requests[index], self.strategy.results(index)) for index in ended]
 
     @property
     def load(self) -> int:
         """Young prefixes have yet to fork."""
-        return (
-            len(self.prefixes) if self.prefixes.length > 4 else len(self.requests) * self.requests[0].search.candidates
-        )
+        return len(self.prefixes) if self.prefixes.length > 4 else len(self.requests) * self.search.candidates
 
 
 class _Step:
-    """The rows of all cohorts, end to end."""
+    """The rows of all cohorts, end to end. Each gets a node for its newest token."""
 
-    def __init__(self, model: FrozenModel, cohorts: Sequence[_Cohort]) -> None:
-        self._caches = [cohort.cache for cohort in cohorts]
+    def __init__(self, cohorts: Sequence[_Cohort], own: NodeStore, sources: NodeStore) -> None:
+        model = own.model
         stops = np.cumsum([len(cohort.prefixes) for cohort in cohorts]).tolist()
         self.spans = [slice(start, stop) for start, stop in zip([0, *stops], stops, strict=False)]
         rows = round_up(stops[-1], 1 << max(0, stops[-1].bit_length() - 4))
-        self._spare = rows - stops[-1]
+        places = own.claim(stops[-1], (cohort.paths for cohort in cohorts))
         tokens, positions = np.zeros((2, rows), dtype=np.int64)
         for cohort, span in zip(cohorts, self.spans, strict=True):
-            cache, prefixes = cohort.cache, cohort.prefixes
-            cache.begin_step(prefixes)
-            tokens[span] = prefixes.tokens[:, -1] if prefixes.length else cache.first_tokens
-            positions[span] = cache.first_positions[prefixes.owners] + prefixes.length
-        self.dtype = model.dtype
-        self.tokens = torch.as_tensor(tokens, device=model.device)
-        self.positions = torch.as_tensor(positions, device=model.device)
+            tokens[span], positions[span] = cohort.tokens, cohort.positions
+            cohort.paths = np.column_stack([cohort.paths, places[span]])
+        self.dtype, self._own = model.dtype, own
+        self.tokens, self.positions, self._places = (
+            torch.as_tensor(column, device=model.device) for column in (tokens, positions, places)
+        )
+        bias = model.family.position_bias(-torch.arange(positions.max() + 1, device=model.device), decoder=True)
+        self._attend = PathAttention(own, [cohort.paths for cohort in cohorts], rows, None if bias is None else bias.T)
+        if model.family.has_encoder:
+            self._attend_source = PathAttention(sources, [cohort.source_paths for cohort in cohorts], rows)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return self._join(lambda cache, span: cache.attend(layer, query[span], key[span], value[span]))
+        self._own.write(layer, self._places, key, value)
+        return self._attend(layer, query)
 
     def attend_source(self, layer: int, query: Tensor) -> Tensor:
-        return self._join(lambda cache, span: cache.attend_source(layer, query[span]))
+        return self._attend_source(layer, query)
 
-    def _join(self, part: Callable[[TreeCache, slice], Tensor]) -> Tensor:
-        parts = [part(cache, span) for cache, span in zip(self._caches, self.spans, strict=True)]
-        joined = parts[0] if len(parts) == 1 else torch.cat(parts)
-        return functional.pad(joined, (0, 0, 0, self._spare)) if self._spare else joined
+
+def _keep(store: NodeStore, states: KeysAndValues, lengths: Indices, held: Iterable[Indices]) -> Indices:
+    """Stores the states of sequences that lie end to end, and returns their paths."""
+    places = store.claim(int(lengths.sum()), held)
+    for layer, (key, value) in enumerate(states):
+        store.write(layer, torch.as_tensor(places, device=key.device), key, value)
+    paths = np.full((len(lengths), lengths.max()), NO_NODE)
+    paths[np.arange(lengths.max()) < lengths[:, None]] = places
+    return paths
 
 
 class Decoder(Engine):
     def __init__(self, model: FrozenModel, max_rows: int | None = None) -> None:
         self.model = model
         self.max_rows = max_rows or _DEFAULT_ROWS[model.device.type]
-        self._waiting: deque[Request] = deque()
-        self._cohorts: list[_Cohort] = []
+        self.clear()
 
     @property
     def busy(self) -> bool:
@@ -107,17 +122,20 @@ class Decoder(Engine):
         return Decoder(self.model, self.max_rows)
 
     def clear(self) -> None:
-        self._waiting.clear()
-        self._cohorts.clear()
+        self._waiting: deque[Request] = deque()
+        self._cohorts: list[_Cohort] = []
+        self._own, self._sources = NodeStore(self.model), NodeStore(self.model)
 
     @torch.inference_mode()
     def step(self) -> list[tuple[Request, list[Hypothesis]]]:
-        while self._waiting and (room := self._room()) and (requests := self._admit(room)):
-            self._cohorts.append(_Cohort(self.model, requests))
-        if not self._cohorts:
+        if not self.busy:
             return []
-        step = _Step(self.model, self._cohorts)
-        logits = self.model.logits(self.model.family.decode(step))
+        int8 = (self._cohorts[0] if self._cohorts else self._waiting[0]).search.int8
+        with self.model.in_int8(int8):
+            while self._waiting and self._waiting[0].search.int8 == int8 and (room := self._room()):
+                self._cohorts.append(self._open(self._admit(room)))
+            step = _Step(self._cohorts, self._own, self._sources)
+            logits = self.model.logits(self.model.family.decode(step))
         ended = [
             done
             for cohort, span in zip(self._cohorts, step.spans, strict=True)
@@ -127,9 +145,9 @@ class Decoder(Engine):
         return ended
 
     def _room(self) -> int:
-        """Each cohort adds attention calls to every step, so one is admitted only when it can be large."""
+        """Each cohort costs a pass of the encoder and a search per step, so a nearly full batch admits none."""
         room = self.max_rows - sum(cohort.load for cohort in self._cohorts)
-        return room if len(self._cohorts) < _MAX_COHORTS and room * 2 >= self.max_rows else 0
+        return room if len(self._cohorts) < _MAX_COHORTS and room * 4 >= self.max_rows else 0
 
     def _admit(self, room: int) -> list[Request]:
         requests: list[Request] = []
@@ -142,3 +160,17 @@ class Decoder(Engine):
                 break
             requests.append(self._waiting.popleft())
         return requests
+
+    def _open(self, requests: Sequence[Request]) -> _Cohort:
+        """The sources take one packed pass, and so does whatever precedes the first step's input."""
+        family, dtype, cohort = self.model.family, self.model.dtype, _Cohort(self.model, requests)
+        packed = PackedSources(family, [each.source for each in requests], dtype) if family.has_encoder else None
+        if packed:
+            held = (other.source_paths for other in self._cohorts)
+            cohort.source_paths = _keep(self._sources, packed.memory, packed.lengths, held)
+        if cohort.positions.any():
+            layout = PackedForest(family, build_forest([[each[:-1]] for each in cohort.openings]), packed, dtype)
+            layout.recorded = []
+            family.decode(layout)
+            cohort.paths = _keep(self._own, layout.recorded, cohort.positions, (other.paths for other in self._cohorts))
+        return cohort

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
 from rlmt.decoding.request import Hypothesis, Request
-from rlmt.models.loading import Weights
+from rlmt.models.types import Weights
 
 
 class Engine(ABC):

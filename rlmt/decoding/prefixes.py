@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rlmt.decoding.request import Hypothesis
-from rlmt.models.framing import Specials
 from rlmt.models.tree import Indices
+from rlmt.models.types import Specials
 
 
 class Prefixes:

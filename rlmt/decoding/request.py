@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from rlmt.config.search import Search
+# Decoding runs wherever torch and transformers are, without the libraries that the settings need.
+if TYPE_CHECKING:
+    from rlmt.config.search import Search
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
     source: Sequence[int]
-    search: Search
+    search: "Search"
     max_tokens: int
     seed: tuple[int, ...] = (0,)
     """With a sample's index, this alone decides its draws, whatever else is in the batch."""
@@ -20,5 +23,5 @@ class Hypothesis:
     tokens: list[int]
     """Without the start token, and with the end token if `finished`."""
     logprobs: list[float]
-    """Per token, under the whole tempered distribution: top-k, top-p and diversity do not change them."""
+    """Per token, under the tempered distribution, cut to the top k if that is set. Top-p and diversity leave them."""
     finished: bool

@@ -49,8 +49,7 @@ class Sampling:
         logprobs, tokens = self._shortlist(logits)
         weights = logprobs.exp()
         if search.top_p is not None:
-            mass = weights.sum(-1, keepdim=True) if search.top_k else 1.0
-            weights = weights * (weights.cumsum(-1) - weights < search.top_p * mass)
+            weights = weights * (weights.cumsum(-1) - weights < search.top_p)
         places = draw_index(weights[rows], uniforms[:, 0])[:, 0]
         return logprobs[rows, places], tokens[rows, places]
 
@@ -58,7 +57,7 @@ class Sampling:
         """The top k, or as many as it takes to hold every row's nucleus."""
         count, nucleus = self._search.top_k or 64, self._search.top_p or 1
         while True:
-            logprobs, tokens = top_tokens(logits, count, self._search.temperature)
+            logprobs, tokens = top_tokens(logits, count, self._search.temperature, among_all=not self._search.top_k)
             if self._search.top_k or count >= logits.shape[1] or logprobs.exp().sum(-1).min() >= nucleus:
                 return logprobs, tokens
             count *= 16

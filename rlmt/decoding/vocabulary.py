@@ -3,6 +3,7 @@
 The vocabulary is cut into blocks. One pass summarises each block, and only the blocks that matter are read again.
 """
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -11,7 +12,7 @@ from torch.nn import functional
 
 _BLOCK = 64
 # Logits made fp32 at a time: they should stay in a CPU's cache.
-_CHUNK_LOGITS = {"cpu": 1 << 19, "cuda": 1 << 27}
+_CHUNK_LOGITS = {"cpu": 1 << 18, "cuda": 1 << 27}
 
 
 def _in_blocks(logits: Tensor) -> Tensor:
@@ -24,25 +25,33 @@ def _tempered(logits: Tensor, temperature: float) -> Tensor:
     return logits.float() if temperature == 1 else logits.float() / temperature
 
 
-def _chunks(blocks: Tensor, temperature: float) -> Iterator[Tensor]:
-    logits = blocks.flatten(1)
-    for chunk in logits.split(max(2, _CHUNK_LOGITS[logits.device.type] // logits.shape[1])):
-        yield _tempered(chunk, temperature)
+def _chunks(blocks: Tensor) -> Iterator[Tensor]:
+    rows = max(2, _CHUNK_LOGITS[blocks.device.type] // blocks[0].numel())
+    return (chunk.float() for chunk in blocks.split(rows))
 
 
-def top_tokens(logits: Tensor, count: int, temperature: float) -> tuple[Tensor, Tensor]:
-    """Each row's `count` likeliest tokens, best first: their log-probabilities and ids."""
+def _weights(chunk: Tensor, highest: Tensor, temperature: float) -> Tensor:
+    """Probabilities relative to each row's highest. exp2 is several times as fast as exp or softmax on a CPU."""
+    scale = 1 / (temperature * math.log(2))
+    return torch.add(highest * -scale, chunk, alpha=scale).exp2_()
+
+
+def top_tokens(logits: Tensor, count: int, temperature: float, among_all: bool = True) -> tuple[Tensor, Tensor]:
+    """Each row's `count` likeliest tokens, best first: their log-probabilities, among all or themselves, and ids."""
     blocks = _in_blocks(logits)
-    rows, block_count, _ = blocks.shape
-    peaks = torch.cat(
-        [chunk.log_softmax(-1).view(-1, block_count, _BLOCK).amax(-1) for chunk in _chunks(blocks, temperature)]
-    )
+    peaks, totals = [], []
+    for chunk in _chunks(blocks):
+        peaks.append(chunk.amax(-1))
+        if among_all:
+            totals.append(_weights(chunk.flatten(1), peaks[-1].amax(-1, keepdim=True), temperature).sum(-1))
     # The best k tokens lie within the k blocks that have the highest peaks.
-    best_peaks, best_blocks = peaks.topk(min(count, block_count))
-    shortlist = blocks[torch.arange(rows, device=logits.device)[:, None], best_blocks].flatten(1)
+    best_blocks = torch.cat(peaks).topk(min(count, blocks.shape[1]), sorted=False).indices
+    shortlist = blocks[torch.arange(len(blocks), device=logits.device)[:, None], best_blocks].flatten(1)
     values, places = _tempered(shortlist, temperature).topk(min(count, logits.shape[1]))
     tokens = best_blocks.gather(1, places // _BLOCK) * _BLOCK + places % _BLOCK
-    return values - values[:, :1] + best_peaks[:, :1], tokens
+    if among_all:
+        return values - values[:, :1] - torch.cat(totals).log()[:, None], tokens
+    return values.log_softmax(-1), tokens
 
 
 def draw_index(weights: Tensor, uniforms: Tensor) -> Tensor:
@@ -55,8 +64,9 @@ def draw_tokens(logits: Tensor, rows: Tensor, uniforms: Tensor, temperature: flo
     """One draw from each of `rows`, with two uniforms each: a block, then a token in it."""
     blocks = _in_blocks(logits)
     masses = torch.cat(
-        [chunk.softmax(-1).view(-1, *blocks.shape[1:]).sum(-1) for chunk in _chunks(blocks, temperature)]
+        [_weights(chunk, chunk.amax((1, 2), keepdim=True), temperature).sum(-1) for chunk in _chunks(blocks)]
     )
+    masses /= masses.sum(-1, keepdim=True)
     block = draw_index(masses[rows], uniforms[:, 0])[:, 0]
     within = _tempered(blocks[rows, block], temperature).log_softmax(-1)
     place = draw_index(within.exp(), uniforms[:, 1])

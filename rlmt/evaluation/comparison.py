@@ -1,19 +1,25 @@
 """Whether a model translates a test set better than a baseline does, by sacreBLEU's paired bootstrap."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal, get_args
 
 import numpy as np
 from sacrebleu.significance import PairedTest
 
+from rlmt.config.stages import MetricName
 from rlmt.data.corpus import Corpus
-from rlmt.evaluation.metrics import MetricName, corpus_metric
+from rlmt.evaluation.metrics import corpus_metric, scored_form
+from rlmt.evaluation.outputs import Ordering, Output
+from rlmt.evaluation.statistics import combined_p_value, paired_t_test, resampled_means
 from rlmt.rewards.base import TextGroup
-from rlmt.rewards.overlap import SentenceChrf
+from rlmt.rewards.overlap import SentenceBleu, SentenceChrf
 from rlmt.text.forms import readers_form
 
 Verdict = Literal["better", "worse", "mixed", "no evidence"]
+_DECIDING = ("bleu", "chrf", "comet")
 _SIGNIFICANT = 0.05
 _EXAMPLES = 5
 
@@ -46,27 +52,32 @@ class Standing:
     scores: dict[str, Estimate]
     length_ratio: float
     """Its characters over the first references'."""
-    share_worse: float
-    share_better: float
-    """Of the segments, by sentence chrF against the baseline's."""
+    decrease_rate: float
+    increase_rate: float
+    """The shares of segments whose sentence BLEU is below the baseline's, and above."""
+    t_test: float | None
+    """The p-value of a paired t-test on sentence BLEU."""
+    ordering: Ordering | None
     most_improved: list[Change]
     most_worsened: list[Change]
 
 
-def compare(corpus: Corpus, language: str, translations: Mapping[str, Sequence[str]]) -> list[Standing]:
+def compare(corpus: Corpus, language: str, outputs: Mapping[str, Output]) -> list[Standing]:
     """The first model is the baseline."""
-    sources, references = (
-        corpus.sources,
-        [[readers_form(text, language) for text in texts] for texts in corpus.references],
-    )
-    systems = [(name, [readers_form(text, language) for text in texts]) for name, texts in translations.items()]
-    estimates = {metric: _estimates(metric, systems, references, language) for metric in get_args(MetricName)}
-    rows = list(zip(*(texts for _, texts in systems), strict=True))
+    sources = corpus.sources
+    references = [[readers_form(text, language) for text in texts] for texts in corpus.references]
+    systems = [[readers_form(text, language) for text in output.translations] for output in outputs.values()]
+    estimates: dict[str, list[Estimate]] = {
+        metric: _estimates(metric, systems, references, language) for metric in get_args(MetricName)
+    }
+    if all(output.comet for output in outputs.values()):
+        estimates["comet"] = _comet_estimates(100 * np.array([output.comet for output in outputs.values()]).T)
+    rows = list(zip(*systems, strict=True))
     groups = [TextGroup("", texts, row, [True] * len(row)) for texts, row in zip(references, rows, strict=True)]
-    by_segment = 100 * np.array(SentenceChrf().score(groups))
+    chrf, bleu = (100 * np.array(metric.score(groups)) for metric in (SentenceChrf(), SentenceBleu(language)))
     standings = []
-    for index, (name, texts) in enumerate(systems):
-        gains = by_segment[:, index] - by_segment[:, 0]
+    for index, (name, texts) in enumerate(zip(outputs, systems, strict=True)):
+        gains, bleu_gains = chrf[:, index] - chrf[:, 0], bleu[:, index] - bleu[:, 0]
         changes = [
             Change(sources[row], references[row][0], rows[row][0], texts[row], float(gains[row]))
             for row in gains.argsort(kind="stable")
@@ -76,8 +87,10 @@ def compare(corpus: Corpus, language: str, translations: Mapping[str, Sequence[s
                 model=name,
                 scores={metric: each[index] for metric, each in estimates.items()},
                 length_ratio=sum(map(len, texts)) / sum(len(each[0]) for each in references),
-                share_worse=float((gains < 0).mean()),
-                share_better=float((gains > 0).mean()),
+                decrease_rate=float((bleu_gains < 0).mean()),
+                increase_rate=float((bleu_gains > 0).mean()),
+                t_test=paired_t_test(bleu_gains) if index else None,
+                ordering=outputs[name].ordering,
                 most_improved=[change for change in changes[::-1][:_EXAMPLES] if change.chrf > 0],
                 most_worsened=[change for change in changes[:_EXAMPLES] if change.chrf < 0],
             )
@@ -85,19 +98,43 @@ def compare(corpus: Corpus, language: str, translations: Mapping[str, Sequence[s
     return standings
 
 
+def average(standings: Sequence[Standing]) -> Standing:
+    """Of one model over test sets, which count equally and as independent."""
+
+    def mean_estimate(estimates: Sequence[Estimate]) -> Estimate:
+        changes, p_values = [each.change for each in estimates], [each.p_value for each in estimates if each.p_value]
+        margin = math.hypot(*(each.margin for each in estimates)) / len(estimates)
+        p_value = combined_p_value(changes, p_values) if p_values else None
+        return Estimate(fmean(each.value for each in estimates), margin, fmean(changes), p_value, "")
+
+    orderings = [(each.ordering.accuracy, each.ordering.spearman) for each in standings if each.ordering]
+    return Standing(
+        model=standings[0].model,
+        scores={name: mean_estimate([each.scores[name] for each in standings]) for name in standings[0].scores},
+        length_ratio=fmean(each.length_ratio for each in standings),
+        decrease_rate=fmean(each.decrease_rate for each in standings),
+        increase_rate=fmean(each.increase_rate for each in standings),
+        t_test=None,
+        ordering=Ordering(*map(fmean, zip(*orderings, strict=True))) if orderings else None,
+        most_improved=[],
+        most_worsened=[],
+    )
+
+
 def verdict(standings: Sequence[Standing]) -> Verdict:
     """Of one model over all test sets. Each further score is a further chance of luck, so the bar rises with them."""
-    estimates = [estimate for standing in standings for estimate in standing.scores.values()]
+    estimates = [each for standing in standings for name, each in standing.scores.items() if name in _DECIDING]
     signs = {each.change > 0 for each in estimates if (each.p_value or 1) < _SIGNIFICANT / len(estimates)}
     return "no evidence" if not signs else "mixed" if len(signs) == 2 else "better" if True in signs else "worse"
 
 
 def _estimates(
-    metric: MetricName, systems: list[tuple[str, list[str]]], references: Sequence[Sequence[str]], language: str
+    metric: MetricName, systems: Sequence[Sequence[str]], references: Sequence[Sequence[str]], language: str
 ) -> list[Estimate]:
     scorer = corpus_metric(metric, references, language)
     signature = str(scorer.get_signature())
-    _, table = PairedTest([*systems], {metric: scorer}, references=None, test_type="bs")()
+    named = [("", [scored_form(metric, text, language) for text in texts]) for texts in systems]
+    _, table = PairedTest([*named], {metric: scorer}, references=None, test_type="bs")()
     [results] = [column for name, column in table.items() if name != "System"]
     estimates = []
     for index, result in enumerate(results):
@@ -107,3 +144,14 @@ def _estimates(
         p_value = None if index == 0 else float(result.p_value or 1) if change else 1.0
         estimates.append(Estimate(float(result.score), float(result.ci or 0), change, p_value, signature))
     return estimates
+
+
+def _comet_estimates(scores: np.ndarray) -> list[Estimate]:
+    """`scores` are [segments, systems]."""
+    means, resampled = scores.mean(0), resampled_means(scores)
+    low, high = np.percentile(resampled, [2.5, 97.5], axis=0)
+    changes = means - means[0]
+    as_large_by_chance = (abs(resampled - resampled[:, :1] - changes) >= abs(changes)).sum(0)
+    p_values = [None, *((as_large_by_chance[1:] + 1) / (len(resampled) + 1)).tolist()]
+    columns = means.tolist(), ((high - low) / 2).tolist(), changes.tolist(), p_values
+    return [Estimate(*row, "100 x the mean over segments") for row in zip(*columns, strict=True)]

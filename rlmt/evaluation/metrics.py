@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Literal
+from pathlib import Path
 
 from sacrebleu.metrics import BLEU, CHRF
 
+from rlmt.config.rewards import RewardSpec
+from rlmt.config.stages import MetricName
 from rlmt.languages import script
 from rlmt.text.forms import readers_form
 
-MetricName = Literal["bleu", "chrf"]
+_PLAIN_QUOTES = str.maketrans(dict.fromkeys("„“”‟«»", '"') | dict.fromkeys("‚‘’‛‹›", "'"))
 
 # Spaces do not mark words in these scripts, and sacreBLEU's word splitters for them need a download.
 _BY_CHARACTER = {"Jpan", "Kore", "Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Lana", "Yiii"}
@@ -31,10 +33,19 @@ def bleu_tokenizer(language: str) -> str:
     return "char" if written_in in _BY_CHARACTER else "13a"
 
 
+def comet_reward(model: str) -> RewardSpec:
+    return RewardSpec(mix={f"comet:{model}": 1}, guards=()).anchored(Path.cwd())
+
+
+def scored_form(metric: MetricName, text: str, language: str) -> str:
+    text = readers_form(text, language)
+    return text.translate(_PLAIN_QUOTES) if metric.startswith("plain_") else text
+
+
 def corpus_metric(metric: MetricName, references: Sequence[Sequence[str]], language: str) -> BLEU | CHRF:
-    """sacreBLEU's scorer, holding `references`: one or more for each source. Give it text in `readers_form`."""
-    streams = list(zip_longest(*([readers_form(text, language) for text in texts] for texts in references)))
-    if metric == "chrf":
+    """sacreBLEU's scorer, holding `references`: one or more for each source. Give it text in `scored_form`."""
+    streams = list(zip_longest(*([scored_form(metric, text, language) for text in texts] for texts in references)))
+    if metric.endswith("chrf"):
         return CHRF(references=streams)
     return BLEU(tokenize=bleu_tokenizer(language), force=True, references=streams)
 
@@ -46,5 +57,5 @@ def corpus_score(
     if len(translations) != len(references):
         raise ValueError(f"{len(translations)} translations for {len(references)} sources")
     scorer = corpus_metric(metric, references, language)
-    formed = [readers_form(text, language) for text in translations]
+    formed = [scored_form(metric, text, language) for text in translations]
     return Score(scorer.corpus_score(formed, None).score, str(scorer.get_signature()))

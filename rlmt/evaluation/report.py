@@ -10,11 +10,18 @@ import jinja2
 import regex
 from tabulate import tabulate
 
-from rlmt.evaluation.comparison import Estimate, Standing, Verdict, verdict
+from rlmt.evaluation.comparison import Estimate, Standing, Verdict, average, verdict
 from rlmt.files import write_record, write_text
 from rlmt.text.patterns import UNSPACED
 
 FORMAT = 1
+_TITLES = {
+    "bleu": "BLEU",
+    "chrf": "chrF",
+    "comet": "COMET",
+    "plain_bleu": "BLEU, plain quotes",
+    "plain_chrf": "chrF, plain quotes",
+}
 _CURVES = ("dev_bleu", "dev_chrf", "dev_accuracy", "reward", "kl", "loss")
 _CURVE_POINTS = 200
 _PIECE = regex.compile(rf"(?:(?!{UNSPACED})\w)+|\X")
@@ -28,6 +35,24 @@ class Report:
     """Each stage's result."""
     metrics: Mapping[str, Sequence[Mapping[str, float]]] = field(default_factory=dict)
     """Each stage's metrics.jsonl."""
+    length_penalty: Mapping[str, Any] | None = None
+    """The choice on dev, if one was made."""
+
+    @property
+    def averages(self) -> list[Standing]:
+        return [average(each) for each in zip(*self.tests.values(), strict=True)] if len(self.tests) > 1 else []
+
+    @property
+    def tables(self) -> list[tuple[str, Sequence[Standing]]]:
+        return [*([("on average", self.averages)] if self.averages else []), *self.tests.items()]
+
+    @property
+    def titles(self) -> dict[str, str]:
+        """Of the scores worth showing: those with plain quotes only where that changes them."""
+        rows = [standing.scores for standings in self.tests.values() for standing in standings]
+        quotes_matter = any(row["plain_chrf"].value != row["chrf"].value for row in rows)
+        shown = [name for name in _TITLES if rows and name in rows[0] and (quotes_matter or "plain" not in name)]
+        return {name: _TITLES[name] for name in shown}
 
     @property
     def verdicts(self) -> dict[str, Verdict]:
@@ -36,14 +61,20 @@ class Report:
 
     def record(self) -> dict[str, Any]:
         tests = {name: [asdict(standing) for standing in standings] for name, standings in self.tests.items()}
-        return {"verdicts": self.verdicts, "tests": tests, "stages": self.stages}
+        return {
+            "verdicts": self.verdicts,
+            "tests": tests,
+            "averages": [asdict(standing) for standing in self.averages],
+            "stages": self.stages,
+            "length_penalty": self.length_penalty,
+        }
 
     def text(self) -> str:
-        parts = []
-        for name, standings in self.tests.items():
-            rows = [[standing.model, *map(_cell, standing.scores.values())] for standing in standings]
-            parts.append(tabulate(rows, [name, "BLEU", "chrF"], tablefmt="plain", disable_numparse=True))
-            parts += [f"{metric}: {estimate.signature}" for metric, estimate in standings[0].scores.items()]
+        parts, titles = [], self.titles
+        for name, standings in self.tables:
+            rows = [[standing.model, *(_cell(standing.scores[name]) for name in titles)] for standing in standings]
+            parts.append(tabulate(rows, [name, *titles.values()], tablefmt="plain", disable_numparse=True))
+            parts += [f"{name}: {text}" for name in ("bleu", "chrf") if (text := standings[0].scores[name].signature)]
         return "\n".join([*parts, *(f"verdict on {model}: {word}" for model, word in self.verdicts.items())])
 
     def write(self, folder: Path) -> None:

@@ -13,6 +13,7 @@ from rlmt.text.pipeline import translate_texts
 if TYPE_CHECKING:
     from rlmt.translator import Candidate
 
+Candidates = Callable[[Sequence[str], Search], Sequence[Sequence["Candidate"]]]
 _CHUNK = 1024
 
 
@@ -21,13 +22,7 @@ def require_references(corpus: Corpus) -> None:
         raise UserError(f"{corpus.name} lacks reference translations, and models are scored against them")
 
 
-def translate_corpus(
-    corpus: Corpus,
-    codec: Codec,
-    candidates: Callable[[Sequence[str], Search], Sequence[Sequence["Candidate"]]],
-    progress: Progress,
-    task: str,
-) -> list[str]:
+def translate_corpus(corpus: Corpus, codec: Codec, candidates: Candidates, progress: Progress, task: str) -> list[str]:
     sources, translations = corpus.sources, [""] * len(corpus)
     by_length = sorted(range(len(sources)), key=lambda row: len(sources[row]))
     for start in range(0, len(sources), _CHUNK):

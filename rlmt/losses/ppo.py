@@ -24,6 +24,16 @@ def whiten(values: Tensor) -> Tensor:
     return (values - values.mean()) / values.std(correction=0).clamp(min=1e-4)
 
 
+def group_advantages(returns: Tensor, each_alone: bool) -> Tensor:
+    """[sources, samples]: each return against its group's, in units of the step's spread (RLOO) or the group's (GRPO).
+
+    Leaving a sample out of its own baseline only scales all advantages alike, and the division undoes that.
+    """
+    centred = returns - returns.mean(1, keepdim=True)
+    spread = centred.square().mean(1 if each_alone else (0, 1), keepdim=True).sqrt()
+    return centred / spread.clamp(min=1e-4)
+
+
 def importance_weights(logprobs: Tensor, rollout_logprobs: Tensor, cap: float) -> Tensor:
     """Corrects for the tokens having been drawn by a slightly different policy."""
     return (logprobs - rollout_logprobs).exp().clamp(max=cap)

@@ -1,4 +1,4 @@
-"""Equations 4 and 5 of the SimCLNMT paper."""
+"""Losses over a source's scored candidates. The first two are equations 4 and 5 of the SimCLNMT paper."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,16 @@ def sequence_scores(logprobs: Tensor, lengths: Sequence[int], alpha: float) -> T
     return totals / counts**alpha
 
 
-def ranking_loss(scores: Tensor, rewards: Tensor) -> Tensor:
-    """Summed over the pairs in which the candidate with the lower reward has the higher score."""
+def ranking_loss(scores: Tensor, rewards: Tensor, margin: float = 0) -> Tensor:
+    """Summed over the pairs in which the candidate with the higher reward does not lead by enough.
+
+    As in BRIO (Liu et al. 2022), it must lead by `margin` for each place between them.
+    """
     is_worse = rewards[:, None] < rewards[None, :]
-    return ((scores[:, None] - scores[None, :]).relu() * is_worse).sum()
+    places = is_worse.sum(1)
+    return ((scores[:, None] - scores[None, :] + margin * (places[:, None] - places[None, :])).relu() * is_worse).sum()
+
+
+def risk_loss(scores: Tensor, rewards: Tensor) -> Tensor:
+    """Minimum risk training (Shen et al. 2016): the expected shortfall from the best, among these candidates alone."""
+    return (scores.softmax(0) * (rewards.max() - rewards)).sum()

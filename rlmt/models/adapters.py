@@ -8,7 +8,7 @@ from torch import nn
 from rlmt.config.stages import Lora, Tuning
 from rlmt.errors import UserError
 from rlmt.models.family import Family
-from rlmt.models.loading import Weights
+from rlmt.models.types import Weights
 
 
 def choose_trainable(family: Family, settings: Tuning) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from rlmt.models.family import DecoderLayout, Family, KeysAndValues, Layout
-from rlmt.models.framing import Specials
+from rlmt.models.types import Specials
 
 
 class Bart(Family):

@@ -44,6 +44,9 @@ class Card(Section):
         """The same translator with other weights."""
         return self.model_copy(update={"folder": folder, "hub_name": None})
 
+    def searching(self, **changes: object) -> Self:
+        return self.model_copy(update={"search": self.search.model_copy(update=changes)})
+
     def save(self, folder: Path) -> None:
         stored = self.model_dump(mode="json", include=_STORED)
         write_record(folder / CARD_FILE, CARD_FORMAT, stored)

@@ -11,9 +11,9 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from rlmt.errors import UserError
 from rlmt.models.family import DecoderLayout, Family, KeysAndValues, Layout
-from rlmt.models.framing import Specials
 from rlmt.models.packed import PackedForest
 from rlmt.models.tree import build_forest
+from rlmt.models.types import Specials
 
 
 def _attention(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from rlmt.models.framing import Specials
+from rlmt.models.types import Specials
 
 KeysAndValues = list[tuple[Tensor, Tensor]]
 

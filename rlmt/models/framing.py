@@ -9,23 +9,12 @@ import regex
 
 from rlmt.errors import UserError
 from rlmt.languages import LanguagePair, base_language, english_name, script
+from rlmt.models.types import Specials
 
 ENCODER_DECODERS = ("t5", "mt5", "marian", "m2m_100", "mbart")
 _TAG = regex.compile(
     r"__(?P<code>[a-z]{2,3})__|>>(?P<code>[a-z]{2,3}(?:_\w+)?)<<|(?P<code>[a-z]{3}_[A-Z][a-z]{3})|(?P<code>[a-z]{2})_[A-Z]{2}"
 )
-
-
-@dataclass(frozen=True)
-class Specials:
-    """The token ids that decoding and scoring need."""
-
-    prefix: tuple[int, ...]
-    """What the decoder reads before the translation; these are never actions."""
-    ends: tuple[int, ...]
-    """The first closes a reference."""
-    banned: tuple[int, ...] = ()
-    """What beam search never chooses."""
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,48 @@
 """A copy of a model for decoding: its matrices in the compute type, laid out once for the hardware."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor, nn
 
-from rlmt.hardware import compute_dtype
+from rlmt.hardware import has_int8, uses_onednn
 from rlmt.models.family import Family
-from rlmt.models.loading import Weights
+from rlmt.models.types import Weights
+
+_TYPICAL_ROWS = 256
+_ZERO_POINT = 128
+
+
+def _largest_in_rows(values: Tensor) -> Tensor:
+    return values.abs().amax(-1, keepdim=True).clamp_(min=1e-20)
+
+
+class _Quantizer:
+    """Each row gets a scale of its own, so no row's result depends on the others."""
+
+    def __init__(self) -> None:
+        self._latest: Tensor | None = None
+
+    def __call__(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        # Queries, keys and values read the same tensor.
+        if inputs is not self._latest:
+            exact = inputs.float()
+            scales = _largest_in_rows(exact).div_(127)
+            self._latest, self._result = inputs, ((exact / scales).add_(_ZERO_POINT + 0.5).to(torch.uint8), scales)
+        return self._result
+
+
+_quantizer: ContextVar[_Quantizer | None] = ContextVar("quantizer", default=None)
 
 
 class _FrozenLinear(nn.Module):
     def __init__(self, linear: nn.Linear, dtype: torch.dtype) -> None:
         super().__init__()
         self._dtype, self._device = dtype, linear.weight.device
-        self._prepacked = self._device.type == "cpu" and dtype == torch.bfloat16 == compute_dtype("auto", self._device)
+        self._prepacked = uses_onednn(dtype, self._device)
         self._bias: Tensor | None = None
         for name, parameter in linear.named_parameters():
             self.set(name, parameter.detach())
@@ -24,13 +52,29 @@ class _FrozenLinear(nn.Module):
         if name == "bias":
             self._bias = values
         else:
-            self._weight = torch.ops.mkldnn._reorder_linear_weight(values, 256) if self._prepacked else values
+            self._weight = torch.ops.mkldnn._reorder_linear_weight(values, _TYPICAL_ROWS) if self._prepacked else values
+            self._int8: tuple[Tensor, Tensor, Tensor] | None = None
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if quantizer := _quantizer.get():
+            return self._in_int8(*quantizer(inputs))
         inputs = inputs.to(self._dtype)
         if self._prepacked:
             return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, "none", [], "")
         return nn.functional.linear(inputs, self._weight, self._bias)
+
+    def _in_int8(self, inputs: Tensor, row_scales: Tensor) -> Tensor:
+        if self._int8 is None:
+            weight = self._weight.to_dense().float()
+            scales = _largest_in_rows(weight) / 127
+            packed = torch.ops.onednn.qlinear_prepack(
+                (weight / scales).round_().to(torch.int8), [_TYPICAL_ROWS, weight.shape[1]]
+            )
+            self._int8 = packed, scales[:, 0], torch.zeros(len(weight), dtype=torch.int64)
+        outputs = torch.ops.onednn.qlinear_pointwise(
+            inputs, 1.0, _ZERO_POINT, *self._int8, None, 1.0, 0, torch.float32, "none", [], ""
+        ).mul_(row_scales)
+        return outputs if self._bias is None else outputs.add_(self._bias)
 
 
 class FrozenModel:
@@ -49,6 +93,15 @@ class FrozenModel:
         self._head = model.get_output_embeddings()
         if family.output_bias is not None:
             self._head.set("bias", family.output_bias)
+
+    @contextmanager
+    def in_int8(self, wanted: bool) -> Iterator[None]:
+        """Within the block, matrices multiply in 8 bits, where the hardware gains by it."""
+        token = _quantizer.set(_Quantizer() if wanted and has_int8(self.device) else None)
+        try:
+            yield
+        finally:
+            _quantizer.reset(token)
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self._head(hidden)

@@ -1,31 +1,19 @@
 """Between transformers folders and families."""
 
 import errno
-from collections.abc import Mapping
 from pathlib import Path
 
 import torch
 import transformers
 from safetensors import SafetensorError
-from torch import Tensor
 
 from rlmt.errors import UserError
-from rlmt.models.bart import Bart
 from rlmt.models.card import Card
-from rlmt.models.causal import Causal
 from rlmt.models.codec import Codec
+from rlmt.models.families import family_of
 from rlmt.models.family import Family
-from rlmt.models.framing import Specials
-from rlmt.models.t5 import T5
-
-Weights = Mapping[str, Tensor]
-"""A transformers model's parameters by name, in fp32 on the CPU. Tied ones appear once."""
-
-_FAMILIES: dict[str, type[Family]] = {"t5": T5, "mt5": T5, "marian": Bart, "m2m_100": Bart, "mbart": Bart}
-
-
-def family_of(model: transformers.PreTrainedModel, specials: Specials) -> Family:
-    return _FAMILIES.get(model.config.model_type, Causal)(model, specials)
+from rlmt.models.framing import ENCODER_DECODERS
+from rlmt.models.types import Weights
 
 
 def load_family(card: Card, device: torch.device) -> Family:
@@ -34,7 +22,7 @@ def load_family(card: Card, device: torch.device) -> Family:
     # It warns about every untied head, and only warns about missing weights.
     transformers.logging.set_verbosity_error()
     codec = Codec(card)
-    is_seq2seq = codec.config["model_type"] in _FAMILIES
+    is_seq2seq = codec.config["model_type"] in ENCODER_DECODERS
     auto = transformers.AutoModelForSeq2SeqLM if is_seq2seq else transformers.AutoModelForCausalLM
     try:
         model, loading = auto.from_pretrained(

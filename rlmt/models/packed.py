@@ -47,7 +47,8 @@ class _Tiles:
         tiles, heads = len(self._keys), self._heads
         blocks = query, key.index_select(0, self._flat_keys), value.index_select(0, self._flat_keys)
         query, key, value = (
-            block.view(tiles, -1, heads, block.shape[-1] // heads).transpose(1, 2).contiguous() for block in blocks
+            block.to(self._bias.dtype).view(tiles, -1, heads, block.shape[-1] // heads).transpose(1, 2).contiguous()
+            for block in blocks
         )
         return attend(query, key, value, self._bias, self._family.dropout).transpose(1, 2).reshape(tiles * TILE, -1)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -28,6 +29,10 @@ class TokenGroup:
     @property
     def size(self) -> int:
         return len(self.source) + sum(self.lengths)
+
+
+def by_group(column: Tensor, groups: Sequence[TokenGroup]) -> list[np.ndarray]:
+    return [part.numpy() for part in column.cpu().split([sum(group.lengths) for group in groups])]
 
 
 class Scores(NamedTuple):

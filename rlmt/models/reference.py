@@ -9,7 +9,7 @@ from rlmt.data.batching import even_parts
 from rlmt.hardware import compute_dtype, default_device
 from rlmt.models.card import Card
 from rlmt.models.loading import load_family
-from rlmt.models.policy import Policy, TokenGroup
+from rlmt.models.policy import Policy, TokenGroup, by_group
 
 _PASS_TOKENS = {"cpu": 2048, "cuda": 16384}
 
@@ -28,5 +28,4 @@ class FrozenReference:
     def logprobs(self, groups: Sequence[TokenGroup], temperature: float) -> list[np.ndarray]:
         sizes = [group.size for group in groups]
         parts = even_parts(sizes, min(len(groups), -(-sum(sizes) // self._pass_tokens)))
-        logprobs = torch.cat([self._policy(groups[part], temperature).logprobs for part in parts]).cpu()
-        return [part.numpy() for part in logprobs.split([sum(group.lengths) for group in groups])]
+        return by_group(torch.cat([self._policy(groups[part], temperature).logprobs for part in parts]), groups)

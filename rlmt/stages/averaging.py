@@ -4,7 +4,7 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save
 
-from rlmt.models.loading import Weights
+from rlmt.models.types import Weights
 
 
 class RecentWeights:

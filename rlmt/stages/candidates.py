@@ -17,6 +17,10 @@ class Ranked(NamedTuple):
     texts: list[str]
     rewards: list[float]
 
+    def distinct(self) -> "Ranked":
+        places = {tuple(tokens): place for place, tokens in enumerate(self.tokens)}.values()
+        return Ranked._make([column[place] for place in places] for column in self)
+
 
 class CandidateStore:
     """Keyed by the step whose model made the candidates, and by the example."""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from rlmt.config.search import Search
 from rlmt.config.stages import Ppo
 from rlmt.errors import UserError
 from rlmt.losses import ppo
-from rlmt.models.adapters import adapters_off
-from rlmt.models.policy import Policy, TokenGroup
+from rlmt.models.policy import Policy, TokenGroup, by_group
+from rlmt.stages.episodes import Episode, column, estimate_advantages, fill
 from rlmt.stages.protocols import Figures, Trainer
 from rlmt.stages.tuning import TuningStage, Workbench, batches_of_sources
 
@@ -26,30 +25,16 @@ from rlmt.stages.tuning import TuningStage, Workbench, batches_of_sources
 _BROKEN_SYNC = 1.05
 
 
-@dataclass(frozen=True)
-class _Episode(TokenGroup):
-    """A source and its samples. Each column has an entry per sampled token."""
-
-    reference_ids: Sequence[int]
-    scores: Sequence[float]
-    columns: dict[str, np.ndarray] = field(default_factory=dict)
-
-    @property
-    def size(self) -> int:
-        return super().size + len(self.reference_ids)
+def _sampled(episodes: Sequence[Episode]) -> list[Episode]:
+    return [episode for episode in episodes if episode.targets]
 
 
-def _column(episodes: Sequence[_Episode], name: str, device: torch.device | None = None) -> Tensor:
-    return torch.as_tensor(np.concatenate([episode.columns[name] for episode in episodes]), device=device)
-
-
-def _by_episode(episodes: Sequence[_Episode], column: Tensor) -> list[np.ndarray]:
-    return [part.numpy() for part in column.cpu().split([sum(episode.lengths) for episode in episodes])]
-
-
-def _fill(episodes: Sequence[_Episode], name: str, parts: Sequence[np.ndarray]) -> None:
-    for episode, part in zip(episodes, parts, strict=True):
-        episode.columns[name] = part
+def _without_ties(episodes: list[Episode]) -> list[Episode]:
+    """Samples that all score alike have no advantage over their group. Their reference still counts."""
+    kept = [
+        episode if len(set(episode.scores)) > 1 else replace(episode, targets=[], columns={}) for episode in episodes
+    ]
+    return [episode for episode in kept if episode.targets or episode.reference_ids] if _sampled(kept) else episodes
 
 
 class PpoStage(TuningStage):
@@ -60,10 +45,13 @@ class PpoStage(TuningStage):
         batches = batches_of_sources(bench, settings.batch_sources, bench.reward_needs_references)
         super().__init__(settings, bench, batches)
         self.state["kl_weight"] = settings.kl_weight
-        self._ahead: Future[tuple[list[_Episode], Figures]] | None = None
+        self._ahead: Future[tuple[list[Episode], Figures]] | None = None
+        self._has_critic = settings.baseline == "critic"
+        # Otherwise the one update's own forward pass gives the old log-probs.
+        self._scores_first = self._has_critic or settings.passes * settings.minibatches > 1
 
     def _policy(self, family: Any, dtype: torch.dtype) -> Policy:
-        policy = Policy(family, dtype, with_value=True)
+        policy = Policy(family, dtype, with_value=self._has_critic)
         policy.rate_factors = {"value.": self.settings.value_learning_rate / self.settings.learning_rate}
         return policy
 
@@ -73,39 +61,44 @@ class PpoStage(TuningStage):
         sync_seconds = time.perf_counter() - started
         episodes, figures = trainer.from_leader(partial(self._next_rollout, index))
 
-        started = time.perf_counter()
-        self._score(trainer, episodes)
-        figures |= self._estimate_advantages(episodes)
-        if figures["rollout_mismatch"] > _BROKEN_SYNC and not figures["stale_steps"]:
-            raise UserError(
-                f"ppo, step {index + 1}: the rollout actors do not have the trainer's weights: their token"
-                f" probabilities differ by a mean factor of {figures['rollout_mismatch']:.2f}."
-                " If rounding is the cause, set resources.precision=fp32; the same command then resumes."
-            )
+        started, sampled = time.perf_counter(), _sampled(episodes)
+        if self._scores_first:
+            self._score(trainer, sampled)
+        if settings.kl_weight and not self.bench.reference:
+            fill(sampled, "reference", self.reference_logprobs(trainer, sampled, settings.temperature))
+        divergences = estimate_advantages(sampled, settings, self.state["kl_weight"])
 
         updates = []
         order = np.random.default_rng([self.bench.seed, index])
         for _ in range(settings.passes):
             for rows in np.array_split(order.permutation(len(episodes)), min(settings.minibatches, len(episodes))):
                 minibatch = [episodes[row] for row in rows]
-                tokens = sum(sum(episode.lengths) for episode in minibatch)
+                tokens = max(1, sum(sum(episode.lengths) for episode in minibatch))
                 reference_tokens = max(1, sum(len(episode.reference_ids) for episode in minibatch))
                 updates.append(trainer.update(minibatch, partial(self._loss, tokens, reference_tokens)))
         figures |= {name: fmean(update[name] for update in updates) for name in updates[0]}
 
-        figures["kl_weight"] = self.state["kl_weight"]
+        figures["rollout_mismatch"] = 1 + figures.pop("rollout_error")
+        if figures["rollout_mismatch"] > _BROKEN_SYNC and not figures["stale_steps"]:
+            raise UserError(
+                f"ppo, step {index + 1}: the rollout actors do not have the trainer's weights: their token"
+                f" probabilities differ by a mean factor of {figures['rollout_mismatch']:.2f}."
+                " If rounding is the cause, set resources.precision=fp32; the same command then resumes."
+            )
+        if settings.kl_weight:
+            figures |= {"kl": divergences.mean().item(), "kl_weight": self.state["kl_weight"]}
         if settings.kl_target:
             self.state["kl_weight"] = ppo.adapted_kl_weight(figures["kl_weight"], figures["kl"], settings.kl_target)
         return figures | {"sync_seconds": sync_seconds, "update_seconds": time.perf_counter() - started}
 
-    def _next_rollout(self, index: int) -> tuple[list[_Episode], Figures]:
+    def _next_rollout(self, index: int) -> tuple[list[Episode], Figures]:
         stale = self._ahead is not None
         episodes, figures = self._ahead.result() if self._ahead else self._roll_out(index, self.batches[index])
         if self.bench.overlap and index + 1 < self.steps:
             self._ahead = ThreadPoolExecutor(1).submit(self._roll_out, index + 1, self.batches[index + 1])
         return episodes, figures | {"stale_steps": int(stale)}
 
-    def _roll_out(self, index: int, rows: np.ndarray) -> tuple[list[_Episode], Figures]:
+    def _roll_out(self, index: int, rows: np.ndarray) -> tuple[list[Episode], Figures]:
         settings, examples = self.settings, self.bench.examples.take(rows)
         search = Search(
             method="sample",
@@ -117,7 +110,7 @@ class PpoStage(TuningStage):
         groups = self.generate(examples, search, index)
         generated = time.perf_counter()
         episodes = [
-            _Episode(
+            Episode(
                 example.source_ids,
                 [sample.tokens for sample in samples],
                 example.target_ids if settings.pretrain_weight else [],
@@ -127,56 +120,34 @@ class PpoStage(TuningStage):
             for example, samples, scores in zip(examples, groups, self.rewards(examples, groups), strict=True)
         ]
         rewarded = time.perf_counter()
+        lengths = [length for episode in episodes for length in episode.lengths]
+        reward = fmean(score for episode in episodes for score in episode.scores)
+        episodes = episodes if self._has_critic else _without_ties(episodes)
         if self.bench.reference:
-            plain = [TokenGroup(episode.source, episode.targets) for episode in episodes]
-            _fill(episodes, "reference", self.bench.reference.logprobs(plain, settings.temperature))
+            plain = [TokenGroup(episode.source, episode.targets) for episode in _sampled(episodes)]
+            fill(_sampled(episodes), "reference", self.bench.reference.logprobs(plain, settings.temperature))
         return episodes, {
             **self.reward_counts(),
+            "reward": reward,
+            "length": fmean(lengths),
+            "tokens": sum(lengths),
             "rollout_seconds": generated - started,
             "reward_seconds": rewarded - generated,
             "reference_seconds": time.perf_counter() - rewarded,
         }
 
-    def _score(self, trainer: Trainer, episodes: list[_Episode]) -> None:
+    def _score(self, trainer: Trainer, episodes: list[Episode]) -> None:
         """Adds the trainer's own log-probs and values, before any update."""
 
-        def score(policy: Any, batch: Sequence[_Episode]) -> list[tuple[np.ndarray, np.ndarray]]:
+        def score(policy: Any, batch: Sequence[Episode]) -> list[tuple[np.ndarray, np.ndarray]]:
             scores = policy(batch, self.settings.temperature)
-            return list(zip(_by_episode(batch, scores.logprobs), _by_episode(batch, scores.values), strict=True))
+            return list(zip(by_group(scores.logprobs, batch), by_group(scores.values, batch), strict=True))
 
         logprobs, values = zip(*trainer.map(episodes, score), strict=True)
-        _fill(episodes, "old", logprobs)
-        _fill(episodes, "values", values)
-        if not self.bench.reference:
-            # Without its adapters the policy is the start model.
-            with adapters_off(self.policy.model):
-                _fill(episodes, "reference", [logprobs for logprobs, _ in trainer.map(episodes, score)])
+        fill(episodes, "old", logprobs)
+        fill(episodes, "values", values)
 
-    def _estimate_advantages(self, episodes: list[_Episode]) -> Figures:
-        settings = self.settings
-        lengths = torch.tensor([length for episode in episodes for length in episode.lengths])
-        is_token = torch.arange(int(lengths.max())) < lengths[:, None]
-        old, reference, values, rollout = (
-            pad_sequence(list(_column(episodes, name).split(lengths.tolist())), batch_first=True)
-            for name in ("old", "reference", "values", "rollout")
-        )
-        scores = torch.tensor([episode.scores for episode in episodes])
-        # How well a source can score depends on its reference, which the value head never sees.
-        centred = scores - (scores.mean(1, keepdim=True) if settings.samples > 1 else scores.mean())
-        rewards = ppo.token_rewards(centred.flatten(), old, reference, lengths, self.state["kl_weight"])
-        advantages = ppo.generalised_advantages(rewards, values, settings.discount, settings.gae_lambda)
-        weights = ppo.importance_weights(old, rollout, settings.importance_cap)
-        _fill(episodes, "returns", _by_episode(episodes, (advantages + values)[is_token]))
-        _fill(episodes, "advantages", _by_episode(episodes, ppo.whiten(advantages[is_token]) * weights[is_token]))
-        return {
-            "reward": scores.mean().item(),
-            "kl": (old - reference).sum(1).mean().item(),
-            "rollout_mismatch": (old - rollout)[is_token].abs().exp().mean().item(),
-            "length": lengths.float().mean().item(),
-            "tokens": lengths.sum().item(),
-        }
-
-    def _loss(self, tokens: int, reference_tokens: int, policy: Any, batch: Sequence[_Episode]) -> dict[str, Tensor]:
+    def _loss(self, tokens: int, reference_tokens: int, policy: Any, batch: Sequence[Episode]) -> dict[str, Tensor]:
         settings = self.settings
         # The reference joins its source's tree, so the mix costs no second pass.
         groups = [
@@ -186,19 +157,21 @@ class PpoStage(TuningStage):
         counts = [count for episode in batch for count in (sum(episode.lengths), len(episode.reference_ids))]
         device = scores.logprobs.device
         sampled = torch.as_tensor(np.repeat([True, False] * len(batch), counts), device=device)
-        logprobs, values = scores.logprobs[sampled], scores.values[sampled]
-        old, advantages, old_values, returns = (
-            _column(batch, name, device) for name in ("old", "advantages", "values", "returns")
-        )
-        policy_loss = ppo.clipped_policy_loss(logprobs, old, advantages, settings.clip).sum() / tokens
-        value_loss = ppo.clipped_value_loss(values, old_values, returns, settings.value_clip).sum() / tokens
-        pretrain_loss = -scores.logprobs[~sampled].sum() / reference_tokens
+        stored = partial(column, batch, device=device)
+        logprobs, rollout = scores.logprobs[sampled], stored("rollout")
+        old = stored("old") if self._scores_first else logprobs.detach()
+        advantages = stored("advantages") * ppo.importance_weights(old, rollout, settings.importance_cap)
         ratios = (logprobs.detach() - old).exp()
-        return {
-            "loss": policy_loss + settings.value_weight * value_loss + settings.pretrain_weight * pretrain_loss,
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "pretrain_loss": pretrain_loss,
+        figures = {
+            "policy_loss": ppo.clipped_policy_loss(logprobs, old, advantages, settings.clip).sum() / tokens,
+            "pretrain_loss": -scores.logprobs[~sampled].sum() / reference_tokens,
             "ratio": ratios.sum() / tokens,
             "clipped": ((ratios - 1).abs() > settings.clip).sum() / tokens,
+            "rollout_error": (old - rollout).abs().expm1().sum() / tokens,
         }
+        loss = figures["policy_loss"] + settings.pretrain_weight * figures["pretrain_loss"]
+        if self._has_critic:
+            values = scores.values[sampled], stored("values"), stored("returns")
+            figures["value_loss"] = ppo.clipped_value_loss(*values, settings.value_clip).sum() / tokens
+            loss = loss + settings.value_weight * figures["value_loss"]
+        return {"loss": loss, **figures}

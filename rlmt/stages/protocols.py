@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from rlmt.config.search import Search
 from rlmt.config.training import Training
-from rlmt.models.loading import Weights
 from rlmt.models.policy import TokenGroup
+from rlmt.models.types import Weights
 from rlmt.rewards.base import Reward
 from rlmt.translator import Candidate, Seed
 

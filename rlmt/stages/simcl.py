@@ -6,12 +6,11 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rlmt.config.stages import Simcl
 from rlmt.losses.cross_entropy import smoothed_cross_entropy
-from rlmt.losses.ranking import ranking_loss, sequence_scores
+from rlmt.losses.ranking import ranking_loss, risk_loss, sequence_scores
 from rlmt.models.policy import TokenGroup
 from rlmt.stages.candidates import CandidateStore, Ranked
 from rlmt.stages.protocols import Figures, Trainer
@@ -44,6 +43,7 @@ class SimclStage(TuningStage):
         stored = trainer.from_leader(lambda: self._store.get(made_at, [example.index for example in examples]))
         groups, tokens = [], 0.0
         for example, ranked in zip(examples, stored, strict=True):
+            ranked = ranked.distinct() if self.settings.objective == "risk" else ranked
             # Candidates that all tie have no order to teach.
             rewards = ranked.rewards if len(set(ranked.rewards)) > 1 else []
             targets = ranked.tokens[: len(rewards)] + ([example.target_ids] if self.settings.xent_weight else [])
@@ -62,11 +62,19 @@ class SimclStage(TuningStage):
         sizes = [sum(group.lengths) for group in batch]
         rank = xent = 0 * smoothed[0]
         for group, logprobs, losses in zip(batch, scores.logprobs.split(sizes), smoothed.split(sizes), strict=True):
-            candidates = sequence_scores(logprobs, group.lengths, settings.length_alpha)[: len(group.rewards)]
-            rank = rank + ranking_loss(candidates, torch.tensor(group.rewards, device=logprobs.device))
+            if group.rewards:
+                rank = rank + self._order_loss(group, logprobs)
             if settings.xent_weight:
                 xent = xent + losses[-group.lengths[-1] :].sum()
         return {"loss": (rank + settings.xent_weight * xent) / tokens, "rank": rank / tokens, "xent": xent / tokens}
+
+    def _order_loss(self, group: _Group, logprobs: Tensor) -> Tensor:
+        settings, rewards = self.settings, logprobs.new_tensor(group.rewards)
+        scores = sequence_scores(logprobs, group.lengths, settings.length_alpha)[: len(rewards)]
+        if settings.objective == "hinge":
+            return ranking_loss(scores, rewards, settings.margin)
+        # A sentence's risk counts once for each of its tokens, as its cross-entropy does.
+        return risk_loss(settings.sharpness * scores, rewards) * fmean(group.lengths)
 
     def _make_candidates(self, trainer: Trainer, index: int) -> int:
         """Stores all that are needed until the next regeneration. Returns the step that they are filed under."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,16 +14,18 @@ from rlmt.data.batching import Batches
 from rlmt.data.corpus import Corpus
 from rlmt.data.examples import Example, Examples
 from rlmt.errors import UserError
-from rlmt.evaluation.metrics import MetricName, corpus_score
+from rlmt.evaluation.metrics import corpus_score
 from rlmt.evaluation.translating import translate_corpus
-from rlmt.models.adapters import choose_trainable, translator_weights
+from rlmt.models.adapters import adapters_off, choose_trainable, translator_weights
 from rlmt.models.card import Card
 from rlmt.models.codec import Codec
-from rlmt.models.loading import Weights, load_family, save_translator
-from rlmt.models.policy import Policy
+from rlmt.models.loading import load_family, save_translator
+from rlmt.models.policy import Policy, TokenGroup, by_group
+from rlmt.models.types import Weights
 from rlmt.progress import Progress
 from rlmt.remote import fetch
 from rlmt.rewards.base import TextGroup
+from rlmt.stages.averaging import RecentWeights
 from rlmt.stages.loop import stage_steps
 from rlmt.stages.protocols import Figures, Generator, Reference, Scorer, Trainer
 from rlmt.translator import Candidate
@@ -59,6 +61,7 @@ class TuningStage:
         self.state: dict[str, Any] = {"updates": 0}
         self._codec = Codec(bench.start)
         self._pushed: int | None = None
+        self._winning_mean: Weights | None = None
 
     def build(self, device: torch.device, dtype: torch.dtype, recompute_layers: bool) -> Policy:
         fetch(self.bench.examples.folder)
@@ -80,7 +83,18 @@ class TuningStage:
         raise NotImplementedError
 
     def weights(self, trainer: Trainer) -> Weights:
-        return translator_weights(trainer.weights(), self.settings.lora)
+        trained = translator_weights(trainer.weights(), self.settings.lora)
+        return self._winning_mean or trained
+
+    def reference_logprobs(
+        self, trainer: Trainer, groups: Sequence[TokenGroup], temperature: float
+    ) -> list[np.ndarray]:
+        if reference := self.bench.reference:
+            plain = [TokenGroup(group.source, group.targets) for group in groups]
+            return trainer.from_leader(lambda: reference.logprobs(plain, temperature))
+        # Without its adapters the policy is the start model.
+        with adapters_off(self.policy.model):
+            return trainer.map(groups, lambda policy, batch: by_group(policy(batch, temperature).logprobs, batch))
 
     def push_weights(self, trainer: Trainer) -> None:
         """Brings the generator up to date, unless it is."""
@@ -90,15 +104,30 @@ class TuningStage:
             self._pushed = self.state["updates"]
 
     def validate(self, trainer: Trainer) -> Figures:
-        if self.bench.start_scores and not self.state["updates"]:
+        if self.bench.start_scores and self.metric in self.bench.start_scores and not self.state["updates"]:
             return self.bench.start_scores
         self.push_weights(trainer)
-        return trainer.from_leader(self.dev_scores)
+        scores, step = trainer.from_leader(self.dev_scores), self.state["updates"]
+        if self.settings.average_last == 1 or not step:
+            return scores
+        recent, weights = RecentWeights(self.bench.folder, self.settings.average_last), self.weights(trainer)
+        trainer.from_leader(lambda: recent.add(step, weights))
+        return trainer.from_leader(lambda: self._try_mean(recent.mean(), scores)) if step == self.steps else scores
+
+    def _try_mean(self, mean: Weights, scores: Figures) -> Figures:
+        self.bench.generator.load(mean)
+        averaged, metric = self.dev_scores(), self.metric
+        self.bench.progress.note(f"{self.name}: the mean of the last weights has dev {metric} {averaged[metric]:.2f}")
+        if averaged[metric] <= scores[metric]:
+            return scores
+        self._winning_mean = mean
+        return averaged
 
     def dev_scores(self) -> Figures:
         dev, language = self.bench.dev, self.bench.start.languages.target
         translations = translate_corpus(dev, self._codec, self.bench.generator.candidates, self.bench.progress, "dev")
-        return {name: corpus_score(name, translations, dev.references, language).value for name in get_args(MetricName)}
+        names = dict.fromkeys(("bleu", "chrf", self.settings.metric))
+        return {name: corpus_score(name, translations, dev.references, language).value for name in names}
 
     def export(self, trainer: Trainer, folder: Path) -> None:
         weights = self.weights(trainer)

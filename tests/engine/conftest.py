@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rlmt.hardware import default_device
-from rlmt.models.loading import family_of
+from rlmt.models.families import family_of
 from tests import tiny
 from tests.engine import oracles
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from rlmt.models.framing import Specials
+from rlmt.models.types import Specials
 from tests.tiny import END, PAD
 
 LANGUAGE_TAG = 90

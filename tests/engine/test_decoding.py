@@ -5,12 +5,13 @@ import pytest
 import torch
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
-from rlmt.config.search import Search
 from rlmt.decoding.decoder import Decoder
 from rlmt.decoding.request import Request
 from rlmt.decoding.vocabulary import top_tokens
+from rlmt.hardware import has_int8
 from rlmt.models.frozen import FrozenModel
 from tests.engine import oracles
+from tests.engine.search import Search
 from tests.tiny import END
 
 
@@ -65,7 +66,9 @@ def test_diverse_beams_equal_brute_force(decoder, oracle, sources, teams, width)
 def test_logprobs_are_the_models(decoder, oracle, sources, search):
     for source, hypotheses in zip(sources[:4], decode(decoder, sources[:4], 40, candidates=10, **search), strict=True):
         for hypothesis in hypotheses:
-            expected = oracles.logprobs_of(oracle, source, hypothesis.tokens, search.get("temperature", 1.0))
+            logits = oracles.logits_along(oracle, source, hypothesis.tokens)[:-1] / search.get("temperature", 1.0)
+            logits = TopKLogitsWarper(search.get("top_k", 1000))(None, logits)
+            expected = logits.log_softmax(-1)[range(len(logits)), hypothesis.tokens]
             assert hypothesis.logprobs == pytest.approx(expected.tolist(), abs=2e-4)
 
 
@@ -122,3 +125,22 @@ def test_top_tokens_equal_a_full_sort(vocabulary, count):
     logprobs, tokens = top_tokens(logits, count, 0.8)
     assert torch.equal(tokens, expected.indices)
     torch.testing.assert_close(logprobs, expected.values)
+
+
+def test_int8_is_close_and_depends_on_no_other_row(decoder, oracle, sources):
+    if not has_int8(oracle.device):
+        pytest.skip("this device does not multiply in 8 bits")
+    together = decode(decoder, sources, 12, candidates=1, int8=True)
+    errors = [
+        (torch.tensor(greedy.logprobs) - oracles.logprobs_of(oracle, source, greedy.tokens)).abs()
+        for source, [greedy] in zip(sources, together, strict=True)
+    ]
+    assert 1e-4 < torch.cat(errors).mean() < 0.15
+    [[alone]] = decode(decoder, sources[1:2], 12, candidates=1, int8=True)
+    assert alone.logprobs == pytest.approx(together[1][0].logprobs, abs=0.02)
+
+
+def test_an_int8_request_does_not_round_its_neighbours(decoder, oracle, sources):
+    requests = [Request(source, Search(candidates=1, int8=place != 1), 12) for place, source in enumerate(sources[:3])]
+    [exact] = decoder.generate(requests)[1]
+    assert exact.logprobs == pytest.approx(oracles.logprobs_of(oracle, sources[1], exact.tokens).tolist(), abs=2e-4)

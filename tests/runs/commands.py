@@ -137,17 +137,13 @@ class Head:
         }
         ports = "--port", self.port, "--dashboard-port", self.dashboard.rpartition(":")[2]
         self.nodes = []
-        self._start("--head", *ports, *options)
+        self._start("ray", "start", "--head", "--block", "--object-store-memory", 1 << 28, *ports, *options)
 
-    def add_node(self, *options):
-        return self._start(
-            "--address", f"127.0.0.1:{self.port}", "--dashboard-agent-listen-port", free_port(), *options
-        )
+    def add_node(self, cpus, gpus=0):
+        return self._start("python", Path(__file__).with_name("node.py"), f"127.0.0.1:{self.port}", cpus, gpus)
 
-    def _start(self, *options):
-        node = Command(
-            "ray", "start", "--block", "--object-store-memory", 1 << 28, *options, environment=self.environment
-        )
+    def _start(self, *words):
+        node = Command(*words, environment=self.environment)
         self.nodes.append(node)
         node.wait_until(lambda: "Ray runtime started" in node.stdout + node.stderr)
         return node
@@ -160,13 +156,13 @@ class Head:
     def drive(self, project, *words):
         return Command(*words, cwd=project, environment=self.environment | {"RAY_ADDRESS": f"127.0.0.1:{self.port}"})
 
-    def get(self, route):
+    def read(self, url):
         headers = {"Authorization": f"Bearer {self.environment['RAY_AUTH_TOKEN']}"}
-        with urllib.request.urlopen(urllib.request.Request(self.dashboard + route, headers=headers)) as response:
-            return json.load(response)
+        with urllib.request.urlopen(urllib.request.Request(url, headers=headers)) as response:
+            return response.read().decode()
 
     def actors(self):
-        listed = self.get("/api/v0/actors?limit=1000&detail=1")["data"]["result"]["result"]
+        listed = json.loads(self.read(f"{self.dashboard}/api/v0/actors?limit=1000&detail=1"))["data"]["result"]["result"]
         return [actor for actor in listed if actor["state"] == "ALIVE"]
 
 

@@ -3,7 +3,6 @@
 import os
 import signal
 import time
-import urllib.request
 
 import pytest
 
@@ -39,7 +38,7 @@ with connect():
 @pytest.fixture(scope="module")
 def head():
     with ray_head("--num-cpus", 1, "--metrics-export-port", METRICS_PORT) as head:
-        head.add_node("--num-cpus", 1)
+        head.add_node(cpus=1)
         yield head
 
 
@@ -86,8 +85,7 @@ def test_each_kind_of_actor_is_replaced(head, project, undisturbed):
             driver.wait_until(lambda step=step: reached(project, 4 * step))
             [actor] = [actor for actor in head.actors() if victim in (actor["name"], actor["class_name"])]
             os.kill(actor["pid"], signal.SIGKILL)
-        with urllib.request.urlopen(f"http://127.0.0.1:{METRICS_PORT}") as response:
-            metrics = response.read().decode()
+        metrics = head.read(f"http://127.0.0.1:{METRICS_PORT}")
         driver.succeeds()
     for name in ("reward", "kl", "tokens_per_second", "rollout_seconds"):
         assert f"ray_rlmt_{name}{{" in metrics
@@ -128,6 +126,6 @@ def test_the_plan_fits_nodes_that_declare_gpus(tmp_path):
     """Ray must be able to seat what the planner chose, with the ranks still getting whole GPUs."""
     (tmp_path / "seat.py").write_text(SEAT_EVERY_ROLE)
     with ray_head("--num-cpus", 1, "--num-gpus", 2) as head:
-        head.add_node("--num-cpus", 1, "--num-gpus", 2)
+        head.add_node(cpus=1, gpus=2)
         with head.drive(tmp_path, "python", "seat.py") as driver:
             assert driver.succeeds(seconds=200).stdout.split() == ["2", "1", "0.5", "0.5", "0"]

@@ -58,9 +58,10 @@ def test_the_run_folder(on_own_ray):
     AutoModelForSeq2SeqLM.from_pretrained(run / "model")
 
     report = json.loads((run / "report.json").read_text())
-    with Command("rlmt", "evaluate", run, "--data", run.parent / "test.tsv", "--json") as evaluation:
+    with Command("rlmt", "evaluate", run, "--data", run.parent / "test.tsv", "--json", cwd=run.parent) as evaluation:
         [[standing]] = json.loads(evaluation.succeeds().stdout)["tests"].values()
     assert standing["scores"]["chrf"]["signature"] == report["tests"]["test.tsv"][1]["scores"]["chrf"]["signature"]
+    assert len(list(run.parent.glob("reports/*/report.html"))) == 1
     assert "<polyline" in (run / "report.html").read_text()
     assert report["stages"]["ppo"]["start"] == report["stages"]["simcl"]["dev"]
 

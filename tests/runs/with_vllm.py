@@ -41,16 +41,16 @@ def ppo(card, vllm, folder, monkeypatch, **settings):
     vllm.load({name: value.detach() for name, value in load_family(card, torch.device("cpu")).model.named_parameters()})
     bench = {"generator": vllm, "start": card.model_copy(update={"search": Search(max_length_ratio=0.01)})}
     common = {"steps": 4, "batch_sources": 1, "samples": 2, "schedule": "constant", "pretrain_weight": 1}
-    stage = toy_stage("ppo", MODEL, folder, bench=bench, **common, **settings)
+    stage = toy_stage("ppo", MODEL, folder, bench=bench, baseline="critic", **common, **settings)
     for writes_a_large_file in ("_validate", "_checkpoint"):
         monkeypatch.setattr(Loop, writes_a_large_file, lambda *_: None)
-    differences, estimate = [], stage._estimate_advantages
+    differences, score = [], stage._score
 
-    def recording(episodes):
+    def recording(trainer, episodes):
+        score(trainer, episodes)
         differences.append(max(abs(each.columns["old"] - each.columns["rollout"]).max() for each in episodes))
-        return estimate(episodes)
 
-    stage._estimate_advantages = recording
+    stage._score = recording
     run_stage(stage, folder)
     return differences[-1]
 

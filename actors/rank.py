@@ -1,0 +1,37 @@
+"""What each of Ray Train's workers runs. Its controller unpickles this too, so heavy imports wait until the call."""
+
+import errno
+import os
+from functools import partial
+
+import ray
+
+from actors.board import Board
+from actors.worker import settle_in
+from actors.zero import EngineOptions
+from rlmt.errors import UserError
+from rlmt.remote import fetch
+from rlmt.stages.folder import StageFolder
+
+
+def run_rank(
+    stored_stage: ray.ObjectRef, folder: StageFolder, seed: int, threads: int, options: EngineOptions, board: Board
+) -> None:
+    board.end_with_driver()
+    settle_in(threads)
+    os.environ.setdefault("DS_ACCELERATOR", "cuda" if ray.get_gpu_ids() else "cpu")
+    from actors.trainer import DeepSpeedTrainer
+    from rlmt.stages.loop import Loop
+
+    stage = ray.get(stored_stage)
+    # No restart would mend these.
+    try:
+        fetch(folder.path)
+        trainer = DeepSpeedTrainer(stage, options, seed, folder.checkpoint)
+        Loop(stage, trainer, folder, board, partial(board.publish, stage.name)).run()
+    except UserError as error:
+        board.fail(str(error))
+    except OSError as error:
+        if error.filename is None and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        board.fail(f"{error.filename or folder.path}: {error.strerror}. Once that is mended, the same command resumes.")

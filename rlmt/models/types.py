@@ -1,0 +1,23 @@
+"""What the models' code shares with code that must not import torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Weights = Mapping[str, "Tensor"]
+"""A transformers model's parameters by name, in fp32 on the CPU. Tied ones appear once."""
+
+
+@dataclass(frozen=True)
+class Specials:
+    """The token ids that decoding and scoring need."""
+
+    prefix: tuple[int, ...]
+    """What the decoder reads before the translation; these are never actions."""
+    ends: tuple[int, ...]
+    """The first closes a reference."""
+    banned: tuple[int, ...] = ()
+    """What beam search never chooses."""
