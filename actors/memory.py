@@ -10,7 +10,7 @@ from rlmt.models.size import ModelSize
 GB = 1 << 30
 # The CUDA context, ZeRO's buckets, the output head's slices and fragmentation.
 _OVERHEAD = 1.5 * GB
-_MICRO_BATCH_TOKENS = {False: (4096, 2048, 1024), True: (16384, 8192, 4096, 2048, 1024)}
+MICRO_BATCH_TOKENS = {False: (2048, 1024), True: (16384, 8192, 4096, 2048, 1024)}
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def choose_zero(size: ModelSize, device: Device, ranks: int, settings: Resources
         for offload in either(settings.offload, *((False, True) if device.is_gpu and settings.zero != 0 else (False,)))
         for recompute in either(settings.gradient_checkpointing, False, True)
         for zero in either(settings.zero, *((2, 3) if ranks > 1 else (2,) if offload else (0,)))
-        for tokens in either(settings.micro_batch_tokens, *_MICRO_BATCH_TOKENS[device.is_gpu])
+        for tokens in either(settings.micro_batch_tokens, *MICRO_BATCH_TOKENS[device.is_gpu])
     ]
     if device.memory is None:
         return options[0]

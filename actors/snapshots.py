@@ -48,7 +48,7 @@ def save_snapshot(
                 *(safe_get_full_optimizer_state(parameter, key) for key in _MOMENTS),
             ]
         else:
-            state = [parameter, *(optimizer.state[parameter][key] for key in _MOMENTS)]
+            state = [parameter, *(optimizer.state[parameter].get(key, torch.zeros_like(parameter)) for key in _MOMENTS)]
         tensors |= {
             f"{kind}/{name}": value.detach().cpu() for kind, value in zip(("value", *_MOMENTS), state, strict=True)
         }
@@ -69,8 +69,10 @@ def load_moments(engine: Any, optimizer: Any, folder: Path | None) -> int:
     """Returns the number of updates made. Without a checkpoint, the moments are zero."""
     stored = _open(folder) if folder else None
     updates = int(stored("updates")) if stored else 0
-    # Left to itself, Adam makes its state group by group, and ZeRO links only the first group's to the parameters.
     zero = engine.zero_optimization_stage()
+    if not (zero or stored):
+        return 0
+    # Left to itself, Adam makes its state group by group, and ZeRO links only the first group's to the parameters.
     in_groups = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     for tensor in engine.optimizer.fp32_partitioned_groups_flat if zero == 3 else in_groups:
         step = torch.tensor(float(updates), device=tensor.device)

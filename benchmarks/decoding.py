@@ -1,114 +1,126 @@
-"""32 top-10 samples per source: rlmt against `transformers.generate` and CTranslate2.
+"""Sampling, diverse beam search and translation, beside transformers and CTranslate2."""
 
-python benchmarks/decoding.py SENTENCES.en
-"""
-
-import argparse
-import importlib.util
-import tempfile
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-import rlmt  # noqa: F401  # isort: skip  # It sets how OpenMP waits, for all sides alike.
-import torch
-import transformers
-from timing import median_rates, spread_lines
+import sacrebleu
+from harness import MODEL, OLD_PYTHON, Row, Timing, fastest, in_turns, process, require_alike, spread_pairs
 
 from rlmt.config.search import Search
-from rlmt.decoding.request import Request
-from rlmt.hardware import default_device
+from rlmt.config.service import ServedModel
 from rlmt.models.card import open_model
+from rlmt.text.engine import Job, TextTranslator
 from rlmt.translator import Translator
 
-SAMPLES, TOP_K = 32, 10
-Run = Callable[[list[Request]], float]
+CANDIDATES = 32
+TOP_10 = Search(method="sample", candidates=CANDIDATES, top_k=10)
+Pairs = Sequence[tuple[str, str]]
 
 
-def ours(translator: Translator) -> Run:
-    return lambda requests: sum(len(each.tokens) for group in translator.decoder.generate(requests) for each in group)
+@cache
+def translator(precision: str) -> Translator:
+    return Translator(open_model(MODEL, "en", "de"), precision)
 
 
-def with_transformers(folder: Path, dtype: torch.dtype, sources_per_batch: int) -> Run:
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=dtype).to(default_device())
-
-    def run(requests: list[Request]) -> float:
-        tokens, by_length = 0, sorted(requests, key=lambda request: len(request.source))
-        for start in range(0, len(requests), sources_per_batch):
-            batch = by_length[start : start + sources_per_batch]
-            rows = [torch.tensor(request.source, device=model.device) for request in batch]
-            inputs = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
-            settings = {"do_sample": True, "top_k": TOP_K, "num_return_sequences": SAMPLES}
-            outputs = model.generate(
-                inputs, attention_mask=inputs != 0, max_new_tokens=batch[-1].max_tokens, **settings
-            )
-            tokens += int((outputs != model.config.pad_token_id).sum())
-        return tokens
-
-    return run
+def ours(precision: str, search: Search, pairs: Pairs) -> list[list[list[int]]]:
+    own = translator("fp32" if precision == "fp32" else "bf16")
+    search = search.model_copy(update={"int8": precision == "int8"})
+    requests = own.requests([source for source, _ in pairs], search, [(seed,) for seed in range(len(pairs))])
+    return [[each.tokens for each in group] for group in own.decoder.generate(requests)]
 
 
-def with_ctranslate2(folder: Path, translator: Translator, compute_type: str) -> Run:
-    import ctranslate2
+def at_its_best(
+    call: Callable[..., Any], function: str, precision: str, settings: dict, sizes: Sequence[int], trial: Pairs
+) -> tuple[str, Callable[[Pairs], Any]]:
+    """The peer with the batch size that is fastest on other sentences, and its name."""
+    own = translator("bf16")
 
-    with tempfile.TemporaryDirectory() as scratch:
-        converted = ctranslate2.converters.TransformersConverter(str(folder)).convert(f"{scratch}/model")
-        # A translator per core is faster than one that uses all cores.
-        model = ctranslate2.Translator(
-            converted, compute_type=compute_type, inter_threads=torch.get_num_threads(), intra_threads=1
-        )
+    def run(pairs: Pairs, size: int) -> Any:
+        requests = own.requests([source for source, _ in pairs], Search())
+        sources, limits = [each.source for each in requests], [each.max_tokens for each in requests]
+        return call(function, str(own.card.folder), precision, sources, limits, size, settings)
 
-    def run(requests: list[Request]) -> float:
-        results = model.translate_batch(
-            [translator.codec.tokenizer.convert_ids_to_tokens(request.source) for request in requests],
-            max_batch_size=4,
-            beam_size=1,
-            sampling_topk=TOP_K,
-            num_hypotheses=SAMPLES,
-            max_decoding_length=max(request.max_tokens for request in requests),
-            return_end_token=True,
-        )
-        return sum(len(hypothesis) for result in results for hypothesis in result.hypotheses)
-
-    return run
+    run([("Yes.", "")], 1)
+    size = fastest(sizes, partial(run, trial))
+    return f"{precision}, batches of {size}", partial(run, size=size)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sentences", type=Path)
-    parser.add_argument("--count", type=int, default=16)
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    card = open_model("google-t5/t5-small", "en", "de")
-    translator = Translator(card, "bf16")
-    search = Search(method="sample", candidates=SAMPLES, top_k=TOP_K)
-    sentences = spread_lines(arguments.sentences, arguments.count)
-    requests = translator.requests(sentences, search, [(index,) for index in range(len(sentences))])
+def _token_rates(timings: dict[str, Timing], tolerance: float) -> dict[str, float]:
+    tokens = {name: sum(len(row) for group in each.result for row in group) for name, each in timings.items()}
+    require_alike("the count of tokens", list(tokens.values()), tolerance * max(tokens.values()))
+    return {name: tokens[name] / each.seconds for name, each in timings.items()}
 
-    # transformers gets its best batch size and precision, found on other sentences.
-    trial = translator.requests(spread_lines(arguments.sentences, 4, offset=1), search)
-    choices = [(dtype, size) for dtype in (torch.bfloat16, torch.float32) for size in (1, 2, 4)]
-    options = {
-        f"transformers, {dtype}, {size} sources a batch": with_transformers(card.folder, dtype, size)
-        for dtype, size in choices
-    }
-    trials = median_rates({name: partial(run, trial) for name, run in options.items()}, rounds=1)
-    best = max(trials, key=lambda name: trials[name][0])
 
-    runs = {"rlmt, bf16": ours(translator), "rlmt, fp32": ours(Translator(card, "fp32")), best: options[best]}
-    if importlib.util.find_spec("ctranslate2") and not torch.cuda.is_available():
-        runs |= {
-            f"CTranslate2, {kind}": with_ctranslate2(card.folder, translator, kind) for kind in ("float32", "int8")
-        }
-    for name, run in runs.items():
-        if name != best:
+def sampling(data: Path, rounds: int) -> Iterator[Row]:
+    pairs, trial = spread_pairs(data / "newstest2017", 16), spread_pairs(data / "newstest2015", 8)
+    drawn = {"beam_size": 1, "sampling_topk": 10, "num_hypotheses": CANDIDATES}
+    with process() as call:
+        settings = {"do_sample": True, "top_k": 10, "num_return_sequences": CANDIDATES}
+        peers = {"transformers": at_its_best(call, "generate", "bfloat16", settings, (1, 2), trial[:2])}
+        for kind in ("float32", "int8"):
+            peers[f"CTranslate2 {kind}"] = at_its_best(call, "ctranslate2", kind, drawn, (1, 2, 4), trial)
+        own = {kind: partial(ours, kind, TOP_10) for kind in ("int8", "bf16", "fp32")}
+        for run in own.values():
             run(trial)
-    rates = median_rates({name: partial(run, requests) for name, run in runs.items()}, arguments.rounds)
+        runs = own | {name: run for name, (_, run) in peers.items()}
+        rates = _token_rates(in_turns({name: partial(run, pairs) for name, run in runs.items()}, rounds), 0.05)
+    for peer, kind, target in [
+        ("transformers", "int8", 10),
+        ("transformers", "bf16", None),
+        ("CTranslate2 float32", "int8", 2),
+        ("CTranslate2 float32", "fp32", None),
+        ("CTranslate2 int8", "int8", 1.5),
+    ]:
+        named = f"{peer.split()[0]}, {peers[peer][0]}"
+        yield Row("32 top-10 samples, tokens/s", named, kind, rates[peer], rates[kind], target)
 
-    print("| Decoder | Tokens | Tokens/s | rlmt in bf16 is |\n|---|---|---|---|")
-    for name, (rate, tokens) in rates.items():
-        print(f"| {name.replace('torch.', '')} | {tokens:,.0f} | {rate:,.0f} | {rates['rlmt, bf16'][0] / rate:.1f}x |")
+
+def diverse_beams(data: Path, rounds: int) -> Iterator[Row]:
+    pairs, trial = spread_pairs(data / "newstest2017", 6), spread_pairs(data / "newstest2015", 2)
+    search = Search(method="diverse_beam", candidates=CANDIDATES)
+    settings = dict.fromkeys(("num_beams", "num_beam_groups", "num_return_sequences"), CANDIDATES)
+    with process(OLD_PYTHON) as call:
+        settings |= {"diversity_penalty": search.diversity}
+        name, peer = at_its_best(call, "generate", "bfloat16", settings, (1, 2), trial)
+        runs = {kind: partial(ours, kind, search) for kind in ("int8", "bf16")}
+        for run in runs.values():
+            run(trial)
+        runs["peer"] = peer
+        rates = _token_rates(in_turns({name: partial(run, pairs) for name, run in runs.items()}, rounds), 0.1)
+    for kind, target in (("int8", 10), ("bf16", None)):
+        yield Row("32 diverse beams, tokens/s", f"transformers 4.45, {name}", kind, rates["peer"], rates[kind], target)
 
 
-if __name__ == "__main__":
-    main()
+def translation(data: Path, rounds: int) -> Iterator[Row]:
+    """rlmt's side is all that `rlmt translate` runs once it has started."""
+    own, trial = translator("bf16"), spread_pairs(data / "newstest2015", 64)
+
+    def command(int8: bool, pairs: Pairs) -> list[str]:
+        model = ServedModel(model=MODEL, source="en", target="de", beam=4, int8=int8).open()
+        return [each.text for each in TextTranslator(model, own).run(Job([source for source, _ in pairs]))]
+
+    def as_text(peer: Callable[[Pairs], Any], pairs: Pairs) -> list[str]:
+        return own.codec.decode([best for best, *_ in peer(pairs)])
+
+    whole = spread_pairs(data / "newstest2014")
+    with process() as call:
+        # transformers would take a quarter of an hour over the whole set.
+        for label, peer, pairs, turns, target in [
+            ("transformers", ("generate", "bfloat16", {"num_beams": 4}, (8, 16, 32)), whole[::20], rounds, 5),
+            ("CTranslate2", ("ctranslate2", "int8", {"beam_size": 4}, (8, 16, 32)), whole, 1, 1),
+        ]:
+            name, run = at_its_best(call, *peer, trial)
+            runs = {"int8": partial(command, True), "bf16": partial(command, False)}
+            for warm_up in runs.values():
+                warm_up(trial)
+            runs["peer"] = partial(as_text, run)
+            timings = in_turns({kind: partial(run, pairs) for kind, run in runs.items()}, turns)
+            references = [[reference for _, reference in pairs]]
+            bleu = {kind: sacrebleu.corpus_bleu(each.result, references).score for kind, each in timings.items()}
+            require_alike("BLEU", list(bleu.values()), 0.4 if pairs is whole else 1.5)
+            for kind in ("int8", "bf16"):
+                sides = f"{label}, {name}, BLEU {bleu['peer']:.2f}", f"{kind}, BLEU {bleu[kind]:.2f}"
+                rates = (len(pairs) / timings[side].seconds for side in ("peer", kind))
+                yield Row(f"beam 4, {len(pairs):,} lines, lines/s", *sides, *rates, target if kind == "int8" else None)

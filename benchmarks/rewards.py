@@ -1,37 +1,27 @@
-"""Rewards on groups of 32 candidates, beside sacreBLEU and unbabel-comet's `predict`.
+"""Rewards on groups of 32 of t5-small's samples, beside sacreBLEU and unbabel-comet's `predict`.
 
-python benchmarks/rewards.py SOURCES REFERENCES [--only overlap|comet]
-
-The candidates are t5-small's samples for English sources. COMET runs in .venv-comet, on random weights in the shape of
-an XLM-R base model, since speed does not depend on their values.
+COMET has random weights in the shape of an XLM-R base model, since speed does not depend on their values.
 """
 
-import argparse
 import json
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 import numpy as np
+from decoding import TOP_10, translator
+from harness import ROOT, Row, in_turns, require_alike, spread_pairs
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 from sacrebleu.tokenizers.tokenizer_re import TokenizerRegexp
 
 from rlmt.config.rewards import RewardSpec
-from rlmt.config.search import Search
-from rlmt.data.lines import read_lines
 from rlmt.languages import language_pair
-from rlmt.models.card import open_model
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward
-from rlmt.translator import Translator
 
-LANGUAGES = language_pair("en", "de")
-COMET_GROUPS = 4
 COMET_PEER = """
 import json, sys, time, pytorch_lightning, torch, yaml
 from pathlib import Path
@@ -51,83 +41,59 @@ for batch_size in (8, 16, 32):
 print(json.dumps(min(runs)))
 """
 
-Work = Callable[[], list[list[float]]]
-Timing = tuple[float, list[float]]
 
-
-def sample_groups(sources: Path, references: Path, count: int) -> list[TextGroup]:
-    pairs = list(zip(read_lines(sources), read_lines(references), strict=True))
-    pairs = pairs[:: max(len(pairs) // count, 1)][:count]
-    translator = Translator(open_model("google-t5/t5-small", "en", "de"))
-    found = translator.candidates([source for source, _ in pairs], Search(method="sample", candidates=32, top_k=10))
+def _groups(data: Path, count: int) -> list[TextGroup]:
+    pairs = spread_pairs(data / "newstest2017", count)
+    found = translator("bf16").candidates([source for source, _ in pairs], TOP_10)
     return [
         TextGroup(source, [reference], [each.text for each in candidates], [True] * len(candidates))
         for (source, reference), candidates in zip(pairs, found, strict=True)
     ]
 
 
-def timed(works: list[Work], repeats: int) -> list[Timing]:
-    """Takes turns, so that a change in the machine's load falls on all alike."""
-    seconds: list[list[float]] = [[] for _ in works]
-    scores = {}
-    for _ in range(repeats):
-        for index, work in enumerate(works):
-            # Training never shows a reward the same batch twice.
-            Tokenizer13a.__call__.cache_clear()
-            TokenizerRegexp.__call__.cache_clear()
-            start = time.perf_counter()
-            scores[index] = work()
-            seconds[index].append(time.perf_counter() - start)
-    return [(median(each), np.concatenate(scores[index]).tolist()) for index, each in enumerate(seconds)]
+def _ours(name: str, groups: list[TextGroup], guards: bool = False) -> Callable[[], list[list[float]]]:
+    spec = RewardSpec.model_validate({name: 1, "guards": guards})
+    return partial(build_reward(spec, language_pair("en", "de")).score, groups)
 
 
-def our_work(name: str, groups: list[TextGroup], guards: bool = False) -> Work:
-    return partial(build_reward(RewardSpec.model_validate({name: 1, "guards": guards}), LANGUAGES).score, groups)
+def _one_by_one(metric: BLEU | CHRF, groups: list[TextGroup]) -> list[list[float]]:
+    return [
+        [metric.sentence_score(text, group.references).score / 100 for text in group.candidates] for group in groups
+    ]
 
 
-def report(work: str, ours: Timing, peer: Timing) -> None:
-    difference, count = np.abs(np.subtract(ours[1], peer[1])).max(), len(peer[1])
-    if difference > 1e-5:
-        raise SystemExit(f"{work}: the scores differ by {difference:.1e}")
-    print(f"| {work} | {count / ours[0]:,.1f} | {count / peer[0]:,.1f} | {peer[0] / ours[0]:.1f}x | {difference:.0e} |")
+def _afresh(work: Callable[[], list[list[float]]]) -> list[list[float]]:
+    """Training never shows a reward the same batch twice."""
+    Tokenizer13a.__call__.cache_clear()
+    TokenizerRegexp.__call__.cache_clear()
+    return work()
 
 
-def compare_overlap(name: str, metric: BLEU | CHRF, groups: list[TextGroup]) -> None:
-    def one_by_one() -> list[list[float]]:
-        return [[metric.sentence_score(text, g.references).score / 100 for text in g.candidates] for g in groups]
-
-    report(f"sentence {name}, sacreBLEU", *timed([our_work(name, groups), one_by_one], 15))
+def _require_same_scores(ours: list[list[float]], theirs: list) -> None:
+    require_alike("the largest difference in a score", [0, np.abs(np.ravel(ours) - np.ravel(theirs)).max()], 1e-5)
 
 
-def compare_comet(groups: list[TextGroup]) -> None:
+def overlap(data: Path, rounds: int) -> Iterator[Row]:
+    groups = _groups(data, 32)
+    for name, metric in (("BLEU", BLEU(effective_order=True)), ("chrF", CHRF())):
+        works = {"peer": partial(_one_by_one, metric, groups), "scores alone": _ours(name.lower(), groups)}
+        works["with guards"] = _ours(name.lower(), groups, guards=True)
+        timings = in_turns({side: partial(_afresh, work) for side, work in works.items()}, 5 * rounds)
+        _require_same_scores(timings["scores alone"].result, timings["peer"].result)
+        rates = {side: len(groups) * TOP_10.candidates / each.seconds for side, each in timings.items()}
+        for side, target in (("scores alone", 5), ("with guards", None)):
+            yield Row(f"sentence {name}, candidates/s", "sacreBLEU", side, rates["peer"], rates[side], target)
+
+
+def comet(data: Path, rounds: int) -> Iterator[Row]:
+    """The peer gets its best of three batch sizes."""
+    groups = _groups(data, 4)
     samples = [{"src": g.source, "mt": text, "ref": g.references[0]} for g in groups for text in g.candidates]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "checkpoints").mkdir()
-        command = [str(Path(__file__).parents[1] / ".venv-comet/bin/python"), "-c", COMET_PEER, folder]
+        command = [ROOT / ".venv-comet/bin/python", "-c", COMET_PEER, folder]
         peer = subprocess.run(command, input=json.dumps(samples), stdout=subprocess.PIPE, text=True, check=True)
-        report(
-            "COMET, `predict`, both float32",
-            timed([our_work(f"comet:{folder}", groups)], 3)[0],
-            json.loads(peer.stdout),
-        )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sources", type=Path)
-    parser.add_argument("references", type=Path)
-    parser.add_argument("--only", choices=("overlap", "comet"))
-    arguments = parser.parse_args()
-    print("| Work and peer | rlmt, candidates/s | Peer | Ratio | Largest difference |\n|---|---|---|---|---|")
-    if arguments.only != "comet":
-        groups = sample_groups(arguments.sources, arguments.references, 32)
-        compare_overlap("bleu", BLEU(effective_order=True), groups)
-        compare_overlap("chrf", CHRF(), groups)
-        [(seconds, scores)] = timed([our_work("bleu", groups, guards=True)], 15)
-        print(f"| sentence bleu with all guards | {len(scores) / seconds:,.1f} | | | |")
-    if arguments.only != "overlap":
-        compare_comet(sample_groups(arguments.sources, arguments.references, COMET_GROUPS))
-
-
-if __name__ == "__main__":
-    main()
+        [ours] = in_turns({"": _ours(f"comet:{folder}", groups)}, rounds).values()
+    seconds, scores = json.loads(peer.stdout)
+    _require_same_scores(ours.result, scores)
+    yield Row("COMET, candidates/s", "`predict`, float32", "fp32", len(scores) / seconds, len(scores) / ours.seconds, 3)

@@ -9,6 +9,7 @@ data:
   test: mqm/test
 output: runs/mqm
 stages: [preferences, reward_model, ppo]
+search: {} # As the start decodes, so that only the weights differ.
 
 preferences: {files: [mqm/train.jsonl], sources: 0}
 
@@ -24,6 +25,7 @@ reward_model:
 
 ppo:
   reward: reward_model
+  baseline: rloo
   metric: chrf
   batch_sources: 24
   steps: 16

@@ -24,6 +24,7 @@ def add_language_options(parser: argparse.ArgumentParser) -> None:
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     add_language_options(parser)
     parser.add_argument("--beam", type=int, metavar="N", help="beams per sentence; 1 is greedy (default: the model's)")
+    parser.add_argument("--int8", action="store_true", help="multiply in 8 bits on a CPU: faster, slightly less exact")
     parser.add_argument(
         "--rerank",
         metavar="REWARD",
@@ -32,7 +33,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 
 def served_model(name: str, arguments: argparse.Namespace, **more: Any) -> ServedModel:
-    options = {option: getattr(arguments, option) for option in ("source", "target", "beam", "rerank")}
+    options = {option: getattr(arguments, option) for option in ("source", "target", "beam", "int8", "rerank")}
     try:
         return ServedModel(model=name, **options, **more)
     except ValidationError as error:

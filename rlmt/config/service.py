@@ -37,6 +37,8 @@ class ServedModel(Section):
     """The language to translate into."""
     beam: int | None = Field(None, ge=1, le=128)
     """Beams per sentence; 1 is greedy. Unset: the model's own setting, and at least 8 with `rerank`."""
+    int8: bool = False
+    """Multiply in 8 bits on CPUs that have VNNI: faster, and slightly less exact."""
     rerank: RewardSpec | None = None
     """Chooses among the beams: `reward_model[:FOLDER]`, or minimum Bayes risk with `chrf` or `comet[:MODEL]`."""
     feedback: Path | None = None
@@ -54,8 +56,9 @@ class ServedModel(Section):
 
             check_reward(rerank, card.languages, has_references=True, has_reward_model=reward_model is not None)
         if beam := self.beam or (rerank and max(_CANDIDATES_TO_RERANK, card.search.candidates)):
-            kept = card.search.model_dump(include={"length_penalty", "max_length_ratio"})
+            kept = card.search.model_dump(include={"length_penalty", "max_length_ratio", "int8"})
             card = card.model_copy(update={"search": Search(candidates=beam, **kept)})
+        card = card.searching(int8=True) if self.int8 else card
         feedback = run and run / FILE_NAME
         if self.feedback:
             feedback = PreferenceDatabase(self.feedback.expanduser(), card.languages).path

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from rlmt import __version__
@@ -16,11 +17,13 @@ if TYPE_CHECKING:
     from rlmt.models.card import Card
 
 _MAX_TOKENS = 512
+_REMEMBERED_WORDS = 200_000
 
 
 class Codec:
     def __init__(self, card: "Card") -> None:
         self.card = card
+        self._word_ids: dict[str, list[int]] = {}
 
     def __reduce__(self) -> tuple[type["Codec"], tuple["Card"]]:
         return Codec, (self.card,)
@@ -94,6 +97,16 @@ class Codec:
         return [[*framing.before, *ids, *framing.after] for ids in encoded]
 
     def _ids(self, side: str, texts: Sequence[str]) -> list[list[int]]:
+        """T5's tokenizer cuts at spaces before anything else, so a word that it has seen needs no second look."""
+        if type(self.tokenizer).__name__ != "T5Tokenizer":
+            return self._tokenize(side, texts)
+        known = self._word_ids = self._word_ids if len(self._word_ids) < _REMEMBERED_WORDS else {}
+        words = [text.split(" ") for text in texts]
+        new = list(set(chain.from_iterable(words)).difference(known))
+        known.update(zip(new, self._tokenize(side, new), strict=True))
+        return [list(chain.from_iterable(map(known.__getitem__, row))) for row in words]
+
+    def _tokenize(self, side: str, texts: Sequence[str]) -> list[list[int]]:
         """Only Marian cuts the two sides differently; the other tokenizers would want to add tags of their own."""
         if not texts:
             return []

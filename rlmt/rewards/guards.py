@@ -10,7 +10,7 @@ from rlmt.config.rewards import Guard
 from rlmt.languages import LanguagePair, base_language, script
 from rlmt.rewards.base import TextGroup
 from rlmt.text.loops import is_looping
-from rlmt.text.patterns import PROTECTED
+from rlmt.text.patterns import PROTECTED, may_be_protected
 
 _SCRIPT_PARTS = {"Hans": "Hani", "Hant": "Hani", "Jpan": "Hani Hira Kana", "Kore": "Hang Hani"}
 _CONTENT = regex.compile(r"[\p{L}\p{N}]")
@@ -22,7 +22,7 @@ _DENSE = regex.compile(r"[\p{Han}\p{Hangul}]+")
 
 
 def _words(text: str) -> list[str]:
-    return _WORD.findall(PROTECTED.sub(" ", text))
+    return _WORD.findall(PROTECTED.sub(" ", text) if may_be_protected(text) else text)
 
 
 def _is_plain(word: str) -> bool:

@@ -21,10 +21,35 @@ _CHUNK_CANDIDATES = 2048
 
 
 @dataclass(frozen=True)
-class _Group(TokenGroup):
+class RankedGroup(TokenGroup):
     """The candidates, then the reference if there is one."""
 
     rewards: Sequence[float]
+
+
+def simcl_loss(
+    settings: Simcl, vocabulary: int, tokens: float, policy: Any, batch: Sequence[RankedGroup]
+) -> dict[str, Tensor]:
+    """Equation 6. As in the paper's code, both terms are sums, divided by the step's reference tokens."""
+    scores = policy(batch)
+    smoothed = smoothed_cross_entropy(scores.logprobs, scores.mean_logprobs, settings.label_smoothing, vocabulary)
+    sizes = [sum(group.lengths) for group in batch]
+    rank = xent = 0 * smoothed[0]
+    for group, logprobs, losses in zip(batch, scores.logprobs.split(sizes), smoothed.split(sizes), strict=True):
+        if group.rewards:
+            rank = rank + _order_loss(settings, group, logprobs)
+        if settings.xent_weight:
+            xent = xent + losses[-group.lengths[-1] :].sum()
+    return {"loss": (rank + settings.xent_weight * xent) / tokens, "rank": rank / tokens, "xent": xent / tokens}
+
+
+def _order_loss(settings: Simcl, group: RankedGroup, logprobs: Tensor) -> Tensor:
+    rewards = logprobs.new_tensor(group.rewards)
+    scores = sequence_scores(logprobs, group.lengths, settings.length_alpha)[: len(rewards)]
+    if settings.objective == "hinge":
+        return ranking_loss(scores, rewards, settings.margin)
+    # A sentence's risk counts once for each of its tokens, as its cross-entropy does.
+    return risk_loss(settings.sharpness * scores, rewards) * fmean(group.lengths)
 
 
 class SimclStage(TuningStage):
@@ -47,34 +72,11 @@ class SimclStage(TuningStage):
             # Candidates that all tie have no order to teach.
             rewards = ranked.rewards if len(set(ranked.rewards)) > 1 else []
             targets = ranked.tokens[: len(rewards)] + ([example.target_ids] if self.settings.xent_weight else [])
-            groups.append(_Group(example.source_ids, targets or ranked.tokens[:1], rewards))
+            groups.append(RankedGroup(example.source_ids, targets or ranked.tokens[:1], rewards))
             tokens += len(example.target_ids) or fmean(map(len, ranked.tokens))
-        figures = trainer.update(groups, partial(self._loss, tokens))
+        figures = trainer.update(groups, partial(simcl_loss, self.settings, self.policy.vocabulary, tokens))
         reward = fmean(reward for ranked in stored for reward in ranked.rewards)
         return figures | {"reward": reward, "tokens": sum(sum(group.lengths) for group in groups)}
-
-    def _loss(self, tokens: float, policy: Any, batch: Sequence[_Group]) -> dict[str, Tensor]:
-        """Equation 6. As in the paper's code, both terms are sums, divided by the step's reference tokens."""
-        settings, scores = self.settings, policy(batch)
-        smoothed = smoothed_cross_entropy(
-            scores.logprobs, scores.mean_logprobs, settings.label_smoothing, self.policy.vocabulary
-        )
-        sizes = [sum(group.lengths) for group in batch]
-        rank = xent = 0 * smoothed[0]
-        for group, logprobs, losses in zip(batch, scores.logprobs.split(sizes), smoothed.split(sizes), strict=True):
-            if group.rewards:
-                rank = rank + self._order_loss(group, logprobs)
-            if settings.xent_weight:
-                xent = xent + losses[-group.lengths[-1] :].sum()
-        return {"loss": (rank + settings.xent_weight * xent) / tokens, "rank": rank / tokens, "xent": xent / tokens}
-
-    def _order_loss(self, group: _Group, logprobs: Tensor) -> Tensor:
-        settings, rewards = self.settings, logprobs.new_tensor(group.rewards)
-        scores = sequence_scores(logprobs, group.lengths, settings.length_alpha)[: len(rewards)]
-        if settings.objective == "hinge":
-            return ranking_loss(scores, rewards, settings.margin)
-        # A sentence's risk counts once for each of its tokens, as its cross-entropy does.
-        return risk_loss(settings.sharpness * scores, rewards) * fmean(group.lengths)
 
     def _make_candidates(self, trainer: Trainer, index: int) -> int:
         """Stores all that are needed until the next regeneration. Returns the step that they are filed under."""

@@ -13,7 +13,7 @@ from rlmt.decoding.request import Request
 from rlmt.progress import Progress
 from rlmt.reranking import Reranker
 from rlmt.text.document import Document, Sentence, Translation
-from rlmt.text.pipeline import SECOND_TRY, best_first, take_apart
+from rlmt.text.pipeline import best_first, second_try, take_apart
 from rlmt.translator import Translator
 
 _LONGEST_SHORT_JOB_IN_CHARACTERS = 3000
@@ -145,8 +145,8 @@ class TextTranslator:
             texts = ((self._codec.decode([entry.tokens])[0], entry.finished) for entry in ranked)
             task.sentence.consider(texts, keep_all=bool(self._reranker or task.job.alternatives))
             if task.sentence.fault and not task.is_second_try:
-                second_try = Request(request.source, SECOND_TRY, request.max_tokens)
-                lane.waiting[task.job].appendleft(_Task(task.job, task.sentence, second_try, is_second_try=True))
+                again = Request(request.source, second_try(request.search), request.max_tokens)
+                lane.waiting[task.job].appendleft(_Task(task.job, task.sentence, again, is_second_try=True))
             else:
                 settled.append(task)
         self._rerank([task.sentence for task in settled if len(task.sentence.candidates) > 1])
@@ -163,7 +163,7 @@ class TextTranslator:
         job.sentences = job.open_sentences = 0
         search = self._search
         if job.alternatives >= search.candidates:
-            search = Search(candidates=job.alternatives + 1, length_penalty=search.length_penalty)
+            search = Search(candidates=job.alternatives + 1, length_penalty=search.length_penalty, int8=search.int8)
         tasks: list[_Task] = []
         for sentence in take_apart(job.documents, self._codec):
             if sentence:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import regex
 
-from rlmt.text.patterns import PROTECTED, UNSPACED
+from rlmt.text.patterns import PROTECTED, UNSPACED, may_be_protected
 
 _GRAPHEME = regex.compile(r"\X")
 _EMOJI = regex.compile(r"[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoji_Modifier}\u20e3\p{Cs}]")
@@ -55,8 +55,10 @@ class PartFinder:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         self._loses: dict[str, bool] = {}
+        self._kept: set[str] = set()
         added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
         commands = {token for token in [*added, *tokenizer.all_special_tokens] if not PROTECTED.fullmatch(token)}
+        self._openers = {"\n", *(token[0] for token in commands)}
         self._pattern = regex.compile(
             "|".join(
                 [PROTECTED.pattern, _LINE_BREAK, *(f"(?P<value>{regex.escape(token)})" for token in sorted(commands))]
@@ -67,7 +69,8 @@ class PartFinder:
     def find(self, text: str) -> list[Part]:
         parts: list[Part] = []
         position = 0
-        for match in self._pattern.finditer(text):
+        is_plain = self._openers.isdisjoint(text) and not may_be_protected(text)
+        for match in () if is_plain else self._pattern.finditer(text):
             parts += self._lost(text, position, match.start())
             kind: Any = next(name for name in ("tag", "value", "sequential", "frame", "break") if match[name])
             parts.append(Part(match.start(), match[0], kind, _element(match)))
@@ -75,7 +78,9 @@ class PartFinder:
         return [*parts, *self._lost(text, position, len(text))]
 
     def _lost(self, text: str, start: int, end: int) -> Iterator[Part]:
-        if not any(map(self._is_lost, set(text[start:end]))):
+        unknown = set(text[start:end]) - self._kept
+        if not any(map(self._is_lost, unknown)):
+            self._kept |= unknown
             return
         # One lost letter protects its whole word: half a name cannot be translated.
         for match in _WORD_OR_GRAPHEME.finditer(text, start, end):

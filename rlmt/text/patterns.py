@@ -3,6 +3,8 @@
 Requests are searched with these patterns, so every repetition is possessive, bounded, or ends at the next opening.
 """
 
+import re
+
 import regex
 
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -47,6 +49,9 @@ PROTECTED = regex.compile(
     regex.V1,
 )
 """Matches as a `tag`, a `value`, a `sequential` value that is filled in by its position, or a message's `frame`."""
+
+may_be_protected = re.compile(r"[<{}%$#`&\\@\x1b]|://|(?i:mailto:|www\.)|[A-Za-z0-9+/=_]{64}").search
+"""Every match of `PROTECTED` holds one of these, and this search is ten times as fast."""
 
 _BLOCK = regex.compile(
     r"(?i)</?(?:address|article|aside|blockquote|body|br|button|caption|d[dlt]|details|div|fieldset|fig(?:caption|ure)"

@@ -14,9 +14,6 @@ from rlmt.text.sentences import sentence_spans
 if TYPE_CHECKING:
     from rlmt.translator import Candidate
 
-SECOND_TRY = Search(method="sample", candidates=8, top_k=10, temperature=0.8)
-"""For a sentence whose first candidates are all faulty. Its seed is fixed, so a text always gets the same answer."""
-
 # Beyond this, models that were trained on sentences begin to leave clauses out.
 _LONGEST_SENTENCE_IN_TOKENS = 160
 
@@ -47,6 +44,11 @@ def take_apart(documents: Iterable[Document], codec: Codec) -> Iterator[Sentence
             yield sentence if is_new and sentence.masked.has_words else None
 
 
+def second_try(search: Search) -> Search:
+    """For a sentence whose first candidates are all faulty. Its seed is fixed, so a text always gets one answer."""
+    return Search(method="sample", candidates=8, top_k=10, temperature=0.8, int8=search.int8)
+
+
 def best_first(hypotheses: Sequence[_Decoded], search: Search) -> Sequence[_Decoded]:
     if search.method != "sample":
         return hypotheses
@@ -62,7 +64,7 @@ def translate_texts(
     """What `rlmt translate` would give, from anything that works like `Translator.candidates`."""
     documents = [Document(text, codec.card.languages, is_html=False) for text in texts]
     sentences = [sentence for sentence in take_apart(documents, codec) if sentence]
-    for attempt in (search, SECOND_TRY):
+    for attempt in (search, second_try(search)):
         results = candidates([sentence.masked.text for sentence in sentences], attempt) if sentences else []
         for sentence, found in zip(sentences, results, strict=True):
             sentence.consider((candidate.text, candidate.finished) for candidate in best_first(found, attempt))

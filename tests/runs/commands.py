@@ -162,7 +162,9 @@ class Head:
             return response.read().decode()
 
     def actors(self):
-        listed = json.loads(self.read(f"{self.dashboard}/api/v0/actors?limit=1000&detail=1"))["data"]["result"]["result"]
+        listed = json.loads(self.read(f"{self.dashboard}/api/v0/actors?limit=1000&detail=1"))["data"]["result"][
+            "result"
+        ]
         return [actor for actor in listed if actor["state"] == "ALIVE"]
 
 

@@ -10,7 +10,7 @@ from rlmt.config.search import Search
 from rlmt.languages import language_pair
 from rlmt.models.codec import Codec
 from rlmt.text.document import Document
-from rlmt.text.pipeline import SECOND_TRY, take_apart, translate_texts
+from rlmt.text.pipeline import second_try, take_apart, translate_texts
 from rlmt.translator import Candidate
 
 
@@ -100,9 +100,9 @@ def test_only_faulty_sentences_get_a_second_try(codec):
 
     def candidates(sentences, search):
         calls.append((list(sentences), search))
-        if search == SECOND_TRY:
+        if search == second_try(Search()):
             return [[Candidate([1], [-9.0], True, "Unwahrscheinlich."), Candidate([1], [-1.0], True, "Zwei.")]]
         return [[Candidate([1], [-1.0], True, "Eins.")], [Candidate([1], [-1.0], False, "Zwei zwei " * 9)]]
 
     assert translate_texts(["One. Two.", ""], codec, Search(), candidates) == ["Eins. Zwei.", ""]
-    assert calls == [(["One.", "Two."], Search()), (["Two."], SECOND_TRY)]
+    assert calls == [(["One.", "Two."], Search()), (["Two."], second_try(Search()))]
