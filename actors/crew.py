@@ -1,5 +1,6 @@
 """A run's actors and ranks on one cluster."""
 
+import math
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ import ray
 from actors.board import Board
 from actors.memory import GB, Device, choose_zero, trainer_bytes
 from actors.placement import describe_shortfall, plan
-from actors.pools import ReferencePool, RewardPool, RolloutPool, start_actors
+from actors.pools import GpuRolloutPool, ReferencePool, RewardPool, RolloutPool, start_actors
 from actors.survey import require_visible, survey
 from actors.training import train_stage
 from actors.translators import choose_engine, open_translator
@@ -50,13 +51,20 @@ class RayCrew:
         engine, gpus = choose_engine(card, self._settings.engine), self._plan["rollout"].gpus
         if gpus > 1 and engine != "vllm":
             raise UserError("resources.rollout.gpus: only vLLM splits a model; raise resources.rollout.count instead")
+        nccl = self._settings.weight_sync == "nccl"
+        if nccl and not (engine == "vllm" and gpus and self._plan["trainer"].gpus >= 1):
+            raise UserError(
+                "resources.weight_sync: nccl needs vLLM, and separate GPUs for the trainer and the rollouts"
+            )
         if "rollout" not in self._actors:
             self._progress.note(f"rollout engine: {engine}")
         elif engine == "vllm":
             # vLLM frees its memory only when its process ends.
             self._dismiss("rollout")
         shares_with_trainer = 0 < self._plan["trainer"].gpus < 1
-        build = partial(open_translator, card, engine, self._settings.precision, gpus, shares_with_trainer)
+        build = partial(open_translator, card, engine, self._settings.precision, gpus, shares_with_trainer, nccl)
+        if nccl:
+            return GpuRolloutPool(self._role("rollout"), build, math.ceil(gpus))
         return RolloutPool(self._role("rollout"), build)
 
     def reward(self, spec: RewardSpec, reward_model: Path) -> RewardPool:

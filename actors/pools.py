@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +83,26 @@ class RolloutPool(_Pool):
         return _in_order(
             self._deal(items, lambda actor, hand: actor.candidates.remote(self._recipe, buckets, hand, search))
         )
+
+
+class GpuRolloutPool(RolloutPool):
+    """An actor that Ray restarts has left its NCCL group, so the run stops and has to be resumed."""
+
+    def __init__(self, actors: Sequence[Any], build: Callable[[], Translator], gpus_each: int) -> None:
+        super().__init__(actors, build)
+        self._gpus_each = gpus_each
+
+    @cached_property
+    def _transfer(self) -> Any:
+        from actors.gpu_transfer import GpuTransfer
+
+        def call(actor: Any, method: str, **arguments: Any) -> None:
+            ray.get(actor.transfer.options(max_task_retries=0).remote(self._recipe, method, arguments))
+
+        return GpuTransfer([partial(call, actor) for actor in self._actors], self._gpus_each)
+
+    def load(self, weights: Weights) -> None:
+        self._transfer.send(weights)
 
 
 class RewardPool(_Pool):

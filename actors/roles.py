@@ -50,6 +50,10 @@ class RolloutActor(_Role):
             self._holding = wanted
         return self._built.candidates([sentence for sentence, _ in items], search, [seed for _, seed in items])
 
+    def transfer(self, recipe: Recipe, method: str, arguments: dict[str, Any]) -> None:
+        self.prepare(recipe)
+        self._built.decoder.transfer(method, arguments)
+
 
 class RewardActor(_Role):
     def score(self, recipe: Recipe, groups: list[Any]) -> Any:

@@ -22,10 +22,10 @@ def choose_engine(card: Card, wish: str = "auto") -> str:
 
 
 def open_translator(
-    card: Card, engine: str, precision: str = "auto", gpus: float = 1, sleeps: bool = False
+    card: Card, engine: str, precision: str = "auto", gpus: float = 1, sleeps: bool = False, nccl: bool = False
 ) -> Translator:
     if engine == "rlmt":
         return Translator(card, precision)
     from actors.vllm_engine import VllmEngine
 
-    return Translator(card, precision, partial(VllmEngine.start, gpus=gpus, sleeps=sleeps))
+    return Translator(card, precision, partial(VllmEngine.start, gpus=gpus, sleeps=sleeps, nccl=nccl))

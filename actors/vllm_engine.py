@@ -24,7 +24,7 @@ _CPU_CACHE_BYTES = 1 << 30
 class _Llm:
     """The one vLLM engine that sibling queues share."""
 
-    def __init__(self, codec: Codec, precision: str, gpus: float, sleeps: bool) -> None:
+    def __init__(self, codec: Codec, precision: str, gpus: float, sleeps: bool, nccl: bool) -> None:
         # The engine stays in this process, so that weights reach it without another copy.
         os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
         os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
@@ -49,6 +49,7 @@ class _Llm:
             logprobs_mode="processed_logprobs",
             max_logprobs=-1,
             max_model_len=2 * codec.max_tokens,
+            weight_transfer_config={"backend": "nccl"} if nccl else None,
             **hardware,
         )
         self.specials = codec.framing.specials
@@ -87,9 +88,9 @@ class VllmEngine(Engine):
         self._ended: list[tuple[Request, list[Hypothesis]]] = []
 
     @classmethod
-    def start(cls, codec: Codec, precision: str, gpus: float = 1, sleeps: bool = False) -> "VllmEngine":
+    def start(cls, codec: Codec, precision: str, gpus: float, sleeps: bool, nccl: bool) -> "VllmEngine":
         """`gpus` above 1 is tensor parallelism. An engine that `sleeps` frees its GPU memory between batches."""
-        return cls(_Llm(codec, precision, gpus, sleeps))
+        return cls(_Llm(codec, precision, gpus, sleeps, nccl))
 
     @property
     def busy(self) -> bool:
@@ -125,7 +126,15 @@ class VllmEngine(Engine):
         with torch.inference_mode():
             llm.collective_rpc("reload_weights", kwargs={"weights_iterator": list(weights.items())})
             llm.apply_model(_refresh_output_head)
-        if not llm.reset_prefix_cache():
+        self._forget_prefixes()
+
+    def transfer(self, method: str, arguments: dict[str, Any]) -> None:
+        """A step of vLLM's own weight transfer."""
+        self._llm.llm.collective_rpc(method, kwargs=arguments)
+        self._forget_prefixes()
+
+    def _forget_prefixes(self) -> None:
+        if not self._llm.llm.reset_prefix_cache():
             raise RuntimeError("vLLM kept prefixes that the old weights computed")
 
     def generate(self, requests: Sequence[Request]) -> list[list[Hypothesis]]:

@@ -32,6 +32,12 @@ def has_int8(device: torch.device) -> bool:
     return device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_vnni", "avx_vnni")))
 
 
+def return_freed_memory() -> None:
+    """For after work that does not recur, such as loading."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def reuse_freed_memory() -> None:
     """glibc hands each large tensor back to the kernel, and faulting it in again costs more than filling it."""
     if platform.libc_ver()[0] == "glibc":

@@ -37,7 +37,7 @@ from rlmt.stages.sft import SftStage
 from rlmt.stages.simcl import SimclStage
 from rlmt.stages.tuning import Workbench
 
-_STAGES: dict[str, Any] = {"sft": SftStage, "simcl": SimclStage, "ppo": PpoStage}
+_STAGES: dict[str, Any] = {"sft": SftStage, "simcl": SimclStage, "ppo": PpoStage, "dpo": DpoStage}
 
 
 class Crew(Protocol):
@@ -135,7 +135,7 @@ class Pipeline:
         if name == "dpo":
             rankings = PreferenceDatabase(self._run.path, config.languages).training_rankings()
             held_out = Keys(Corpus.join([self._inputs.dev, *self._inputs.tests.values()]))
-            stage = DpoStage(settings, bench, outside(judged_texts(rankings, config.languages.target), held_out))
+            stage = _STAGES[name](settings, bench, outside(judged_texts(rankings, config.languages.target), held_out))
             self._restart_if_rankings_changed(stage, folder)
         else:
             stage = _STAGES[name](settings, bench)

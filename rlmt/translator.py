@@ -7,7 +7,7 @@ from rlmt.config.search import Search
 from rlmt.decoding.decoder import Decoder
 from rlmt.decoding.engine import Engine
 from rlmt.decoding.request import Hypothesis, Request
-from rlmt.hardware import compute_dtype, default_device, reuse_freed_memory
+from rlmt.hardware import compute_dtype, default_device, return_freed_memory, reuse_freed_memory
 from rlmt.models.card import Card
 from rlmt.models.codec import Codec
 from rlmt.models.frozen import FrozenModel
@@ -25,7 +25,9 @@ class Candidate(Hypothesis):
 def _own_decoder(codec: Codec, precision: str) -> Engine:
     reuse_freed_memory()
     device = default_device()
-    return Decoder(FrozenModel(load_family(codec.card, device), compute_dtype(precision, device)))
+    model = FrozenModel(load_family(codec.card, device), compute_dtype(precision, device))
+    return_freed_memory()
+    return Decoder(model)
 
 
 class Translator:

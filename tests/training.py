@@ -13,12 +13,13 @@ from torch import distributed
 from actors.trainer import DeepSpeedTrainer
 from actors.zero import EngineOptions
 from rlmt.config.search import Search
-from rlmt.config.stages import Ppo, Sft, Simcl
+from rlmt.config.stages import Dpo, Ppo, Sft, Simcl
 from rlmt.data.corpus import Corpus
 from rlmt.data.examples import tokenize
 from rlmt.models.card import open_model
 from rlmt.models.codec import Codec
 from rlmt.models.reference import FrozenReference
+from rlmt.stages.dpo import DpoStage
 from rlmt.stages.folder import StageFolder
 from rlmt.stages.loop import Loop
 from rlmt.stages.ppo import PpoStage
@@ -29,7 +30,7 @@ from rlmt.translator import Translator
 from tests.tiny import WORDS
 
 FAVOURITES = set(WORDS[60:75])
-STAGES = {"sft": (SftStage, Sft), "simcl": (SimclStage, Simcl), "ppo": (PpoStage, Ppo)}
+STAGES = {"sft": (SftStage, Sft), "simcl": (SimclStage, Simcl), "ppo": (PpoStage, Ppo), "dpo": (DpoStage, Dpo)}
 
 
 class Quiet:
@@ -68,7 +69,7 @@ def toy_corpus(count, seed=0, references=True):
     return Corpus.from_texts("toy", sources, [[target] if references else [] for target in targets])
 
 
-def toy_stage(name, model, folder, corpus=None, bench=None, **settings):
+def toy_stage(name, model, folder, corpus=None, bench=None, extra=(), **settings):
     plain = {"prompt": "{text}", "search": Search(candidates=1, max_length_ratio=1)}
     bench = bench or {}
     card = bench.get("start") or open_model(model, "en", "de").model_copy(update=plain)
@@ -86,7 +87,7 @@ def toy_stage(name, model, folder, corpus=None, bench=None, **settings):
         "reward_needs_references": False,
         "reference": FrozenReference(card, "fp32") if chosen.needs_reference_model else None,
     }
-    return stage_class(chosen, Workbench(**parts | bench))
+    return stage_class(chosen, Workbench(**parts | bench), *extra)
 
 
 def join_ranks(rank=0, ranks=1, meeting_file=None):

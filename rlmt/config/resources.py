@@ -29,6 +29,8 @@ class Resources(Section):
     """Of matrix products; `auto` is bf16 where the hardware has it. Weights are trained and saved in fp32."""
     engine: Literal["auto", "vllm", "rlmt"] = "auto"
     """What generates; `auto` is vLLM for decoder-only models where it is installed."""
+    weight_sync: Literal["object_store", "nccl"] = "object_store"
+    """How weights reach the rollouts. `nccl` is vLLM's own transfer between GPUs, and has never been run."""
     zero: Literal[0, 1, 2, 3] | None = None
     """DeepSpeed's ZeRO stage."""
     offload: bool | None = None

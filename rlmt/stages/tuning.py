@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from rlmt.config.search import Search
-from rlmt.config.stages import Tuning
+from rlmt.config.stages import MetricName, Tuning
 from rlmt.data.batching import Batches
 from rlmt.data.corpus import Corpus
 from rlmt.data.examples import Example, Examples
@@ -126,8 +126,8 @@ class TuningStage:
     def dev_scores(self) -> Figures:
         dev, language = self.bench.dev, self.bench.start.languages.target
         translations = translate_corpus(dev, self._codec, self.bench.generator.candidates, self.bench.progress, "dev")
-        names = dict.fromkeys(("bleu", "chrf", self.settings.metric))
-        return {name: corpus_score(name, translations, dev.references, language).value for name in names}
+        names: list[MetricName] = ["bleu", "chrf", self.settings.metric]
+        return {name: corpus_score(name, translations, dev.references, language).value for name in dict.fromkeys(names)}
 
     def export(self, trainer: Trainer, folder: Path) -> None:
         weights = self.weights(trainer)

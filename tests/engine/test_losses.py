@@ -8,7 +8,8 @@ import torch
 from rlmt.hardware import default_device
 from rlmt.losses import ppo
 from rlmt.losses.cross_entropy import smoothed_cross_entropy
-from rlmt.losses.ranking import ranking_loss, sequence_scores
+from rlmt.losses.preference import cpo_loss, dpo_loss
+from rlmt.losses.ranking import ranking_loss, risk_loss, sequence_scores
 
 
 def tensor(values):
@@ -71,3 +72,33 @@ def test_importance_weights_are_truncated_from_above():
 @pytest.mark.parametrize(("kl", "expected"), [(6.6, 0.202), (60, 0.204), (0, 0.196)])
 def test_kl_weight_moves_towards_the_target(kl, expected):
     assert ppo.adapted_kl_weight(0.2, kl, 6) == pytest.approx(expected)
+
+
+def test_the_margin_grows_with_the_places_between():
+    scores, rewards = tensor([-1.0, -1.05, -1.5]), tensor([0.9, 0.5, 0.1])
+    # The first leads the second by 0.05 of 0.3, and the third by 0.5 of 0.6. The second leads the third by enough.
+    equals(ranking_loss(scores, rewards, margin=0.3), 0.25 + 0.1)
+
+
+def test_risk_is_the_expected_shortfall():
+    # Among themselves the candidates have 1/2, 1/4 and 1/4, and fall short of the best by 0.4, 0 and 0.8.
+    equals(risk_loss(tensor([0.2, 0.1, 0.1]).log(), tensor([0.5, 0.9, 0.1])), 0.4)
+
+
+def test_group_advantages():
+    returns = tensor([[3.0, 1.0], [0.0, 14.0]])
+    # Against the other sample: 2, -2, -14 and 14, whose root mean square is 10.
+    equals(ppo.group_advantages(returns, each_alone=False), [[0.2, -0.2], [-1.4, 1.4]])
+    equals(ppo.group_advantages(returns, each_alone=True), [[1.0, -1.0], [-1.0, 1.0]])
+    equals(ppo.group_advantages(tensor([[2.0, 2.0]]), each_alone=True), [[0.0, 0.0]])
+
+
+def test_dpo():
+    logprobs, reference = tensor([0.6, 0.5, 0.1]).log(), tensor([0.2, 0.5, 0.3]).log()
+    # The chosen one is 3 times as likely as it was, and the rejected one a third: odds of 9 ** 0.5 to 1.
+    equals(dpo_loss(logprobs, reference, [2, 1], tensor([1.0, 0.0]), beta=0.5), -log(3 / 4))
+
+
+def test_cpo():
+    # The chosen one has 0.16 and the rejected one 0.01: odds of 16 ** 0.5 to 1. The chosen tokens have 0.4 on average.
+    equals(cpo_loss(tensor([0.01, 0.8, 0.2]).log(), [1, 2], tensor([0.0, 1.0]), beta=0.5), -log(4 / 5) - log(0.4))

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
@@ -139,8 +140,11 @@ class Head:
         self.nodes = []
         self._start("ray", "start", "--head", "--block", "--object-store-memory", 1 << 28, *ports, *options)
 
-    def add_node(self, cpus, gpus=0):
-        return self._start("python", Path(__file__).with_name("node.py"), f"127.0.0.1:{self.port}", cpus, gpus)
+    def add_node(self, cpus, gpus=0, hidden=None):
+        """The node sees an empty folder in place of `hidden`."""
+        hide = shutil.which("unshare"), "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', hidden
+        node = "python", Path(__file__).with_name("node.py"), f"127.0.0.1:{self.port}", cpus, gpus
+        return self._start(*(hide if hidden else ()), *node)
 
     def _start(self, *words):
         node = Command(*words, environment=self.environment)

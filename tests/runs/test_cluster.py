@@ -113,6 +113,15 @@ def test_a_request_that_can_never_be_met_fails_at_once(head, project):
     assert "the cluster is too small" in driver.stderr
 
 
+@pytest.mark.skipif(os.geteuid(), reason="hiding a folder from one node takes root")
+def test_an_output_folder_that_another_node_cannot_see_is_explained(project):
+    with ray_head("--num-cpus", 1) as head:
+        head.add_node(cpus=1, hidden=project)
+        with head.drive(project, *TRAIN) as driver:
+            assert driver.process.wait(120) == 2
+    assert "1 of the cluster's nodes cannot see the output folder" in driver.stderr
+
+
 def test_a_run_survives_the_loss_of_a_node(head, project, undisturbed):
     with head.drive(project, *TRAIN, *TWO_RANKS) as driver:
         driver.wait_until(lambda: reached(project, 4))

@@ -14,8 +14,11 @@ COMMON = {"steps": 4, "learning_rate": 1e-3, "max_grad_norm": 0.5, "validate_eve
 CASES = {
     "sft": ("sft", {"batch_tokens": 150, "dropout": 0}),
     "simcl": ("simcl", {"batch_sources": 5, "search": {"method": "sample", "candidates": 4}, "regenerate_every": 3}),
-    "ppo": ("ppo", {"batch_sources": 3, "minibatches": 2, "kl_target": 0.1, "value_learning_rate": 3e-3}),
-    "lora": ("ppo", {"batch_sources": 3, "lora": {"rank": 4}, "freeze_layers": 1}),
+    "ppo": (
+        "ppo",
+        {"batch_sources": 3, "minibatches": 2, "kl_target": 0.1, "baseline": "critic", "value_learning_rate": 3e-3},
+    ),
+    "lora": ("ppo", {"batch_sources": 3, "lora": {"rank": 4}, "freeze_layers": 1, "baseline": "rloo"}),
 }
 TWO_RANKS = [("sft", 0), ("sft", 1), ("simcl", 2), ("simcl", 3), ("ppo", 2), ("ppo", 3), ("lora", 3)]
 

@@ -187,3 +187,28 @@ def test_real_models_decode_and_score_as_in_transformers(name):
     expected = plain_logprobs(model, translator.codec, source, best.tokens)
     scored = Policy(load_family(card, torch.device("cpu")), torch.float32)([TokenGroup(source, [best.tokens])]).logprobs
     torch.testing.assert_close([scored, torch.tensor(best.logprobs)], [expected] * 2, atol=1e-3, rtol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("stage_name", "settings"),
+    [
+        ("sft", {"batch_tokens": 80}),
+        ("simcl", {"batch_sources": 2, "search": {"candidates": 2, "max_length_ratio": 0.1}, "lora": {"rank": 2}}),
+        ("ppo", {"batch_sources": 1, "samples": 2}),
+    ],
+    ids=["sft", "simcl", "ppo"],
+)
+def test_a_tuned_llm_loads_in_plain_transformers(tmp_path, stage_name, settings):
+    name, folder, scores = "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path / "stage", iter([0, 1])
+    bench = {"start": open_model(name, "en", "de").searching(max_length_ratio=0.1)}
+    stage = toy_stage(stage_name, name, folder, toy_corpus(2), bench, steps=1, learning_rate=1e-4, **settings)
+    stage.dev_scores = lambda: {"bleu": next(scores)}
+    run_stage(stage, folder)
+    codec = Codec(open_model(folder / "model"))
+    [source], [target] = codec.encode_pairs([SOURCE], [TARGET])
+    with torch.no_grad():
+        trained = stage.policy.eval()([TokenGroup(source, [target])]).logprobs
+        start, result = (plain_logprobs(plain_model(each), codec, source, target) for each in (name, folder / "model"))
+    torch.testing.assert_close(result, trained, atol=1e-3, rtol=0)
+    assert (start - trained).abs().max() > 3e-3

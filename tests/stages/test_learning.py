@@ -1,5 +1,6 @@
 """What each stage computes and learns."""
 
+import math
 from statistics import fmean
 
 import pytest
@@ -9,11 +10,22 @@ from transformers import AutoModelForSeq2SeqLM
 from rlmt.config.search import Search
 from rlmt.errors import UserError
 from rlmt.models.card import open_model
+from rlmt.rewards.rankings import Judged
 from rlmt.stages.candidates import CandidateStore
 from rlmt.stages.folder import StageFolder
 from rlmt.translator import Translator
 from tests.engine.oracles import logits_along, logprobs_of
-from tests.training import favourite_share, run_stage, steps_logged, toy_corpus, toy_stage
+from tests.training import (
+    favourite_share,
+    largest_difference,
+    largest_move,
+    last_weights,
+    run_stage,
+    steps_logged,
+    toy_corpus,
+    toy_pairs,
+    toy_stage,
+)
 
 SAMPLES = {"method": "sample", "candidates": 6, "max_length_ratio": 0.5}
 
@@ -82,8 +94,18 @@ def test_a_skipped_weight_sync_stops_ppo(toy_model, tmp_path):
 @pytest.mark.parametrize(
     ("name", "settings", "learns"),
     [
-        ("ppo", {"samples": 6, "batch_sources": 8, "temperature": 1, "passes": 2, "minibatches": 2}, True),
+        (
+            "ppo",
+            {"samples": 6, "batch_sources": 8, "temperature": 1, "passes": 2, "minibatches": 2, "baseline": "critic"},
+            True,
+        ),
         ("simcl", {"search": SAMPLES, "batch_sources": 8, "regenerate_every": 2, "xent_weight": 0.01}, True),
+        ("ppo", {"samples": 6, "batch_sources": 8, "temperature": 1, "baseline": "grpo", "kl_weight": 0}, True),
+        (
+            "simcl",
+            {"search": SAMPLES, "batch_sources": 8, "regenerate_every": 2, "xent_weight": 0, "objective": "risk"},
+            True,
+        ),
         ("sft", {"batch_tokens": 100}, False),
     ],
 )
@@ -97,7 +119,9 @@ def test_a_reward_that_no_reference_shows_is_learned_from_feedback_only(toy_mode
 
 def test_ppo_needs_no_references(toy_model, tmp_path):
     corpus = toy_corpus(20, references=False)
-    run_stage(toy_stage("ppo", toy_model, tmp_path / "ppo", corpus, steps=2, samples=1), tmp_path / "ppo")
+    run_stage(
+        toy_stage("ppo", toy_model, tmp_path / "ppo", corpus, steps=2, samples=1, baseline="critic"), tmp_path / "ppo"
+    )
     assert [step["pretrain_loss"] for step in steps_logged(tmp_path / "ppo")] == [0, 0]
 
 
@@ -140,3 +164,36 @@ def test_the_mean_of_the_last_weights_is_kept_when_it_wins(toy_model, tmp_path):
     kept = AutoModelForSeq2SeqLM.from_pretrained(folder / "model").lm_head.weight
     torch.testing.assert_close(kept, (seen[2] + seen[3]) / 2)
     assert not torch.allclose(kept, seen[3])
+
+
+@pytest.mark.parametrize(
+    "settings", [{"objective": "dpo"}, {"objective": "dpo", "lora": {}}, {"objective": "cpo"}], ids=str
+)
+def test_stored_rankings_teach_the_better_translation(toy_model, tmp_path, settings):
+    rankings = [Judged(source, None, {"a b": 0, target: 1}) for source, target in toy_pairs(8)]
+    stage = toy_stage("dpo", toy_model, tmp_path / "dpo", extra=[rankings], steps=8, learning_rate=3e-3, **settings)
+    run_stage(stage, tmp_path / "dpo", micro_batch_tokens=30)
+    first, *_, last = (step["loss"] for step in steps_logged(tmp_path / "dpo"))
+    assert (first == pytest.approx(math.log(2), abs=1e-4)) == (settings["objective"] == "dpo")
+    assert last < 0.8 * first
+
+
+def test_one_update_needs_no_scoring_pass_and_gives_the_same_weights(toy_model, tmp_path):
+    for scores_first in (False, True):
+        folder = tmp_path / str(scores_first)
+        stage = toy_stage("ppo", toy_model, folder, steps=2, baseline="rloo", learning_rate=1e-3, batch_sources=5)
+        stage._scores_first = scores_first
+        run_stage(stage, folder)
+    assert largest_difference(last_weights(tmp_path / "False"), last_weights(tmp_path / "True")) < 1e-4
+    assert largest_move(last_weights(tmp_path / "False"), toy_model) > 1e-3
+
+
+@pytest.mark.parametrize("references", [True, False])
+def test_groups_that_tie_are_not_scored(toy_model, tmp_path, references):
+    corpus, seen = toy_corpus(4, references=references), []
+    stage = toy_stage("ppo", toy_model, tmp_path / "ppo", corpus, steps=1, baseline="rloo", samples=2, minibatches=4)
+    stage.rewards = lambda examples, groups: [[0, 1], [1, 1], [0, 0], [0, 0]]
+    loss = stage._loss
+    stage._loss = lambda *arguments: seen.extend(arguments[-1]) or loss(*arguments)
+    run_stage(stage, tmp_path / "ppo")
+    assert sorted(len(episode.targets) for episode in seen) == ([0, 0, 0, 2] if references else [2])

@@ -2,6 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rlmt.text.patterns import PROTECTED, may_be_protected
+
 VALUES = [
     *["{name}", "{{sum}}", "{0}", "{0:.2f}", "${total}", "%{count}", "%1$s", "%(user)s"],
     *["%s", "%.2f", "%@", "%1", "%%", "%PATH%", "$HOME", "&nbsp;", "\\n"],
@@ -82,3 +84,26 @@ def test_each_part_comes_back_once_whatever_the_model_writes(codec, pieces, writ
     for part in ("{a}", "%1$s", "<b>", "</b>", "<g0/>", "🙂", "{{b}}", "%d"):
         assert restored.count(part) == pieces.count(part) + pieces.count(f"{part} ")
     assert restored.count("Wort") == written.count("Wort")
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.lists(st.sampled_from([*VALUES, "WWW.a.b", "mailto:a", "A" * 64, " ", "a", "\n"]) | st.text(max_size=2)).map(
+        "".join
+    )
+)
+def test_the_quick_search_misses_nothing_that_is_protected(text):
+    assert all(may_be_protected(match[0]) for match in PROTECTED.finditer(text))
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(
+    st.lists(
+        st.lists(st.sampled_from([" ", "  ", "\t", "\u00a0", "\u0301", "Haus", "▁", "."]) | st.text(max_size=2)).map(
+            "".join
+        ),
+        min_size=1,
+    )
+)
+def test_remembered_words_give_the_tokenizers_own_ids(codec, texts):
+    assert codec._ids("text", texts) == codec.tokenizer(texts, add_special_tokens=False)["input_ids"]
