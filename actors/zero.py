@@ -53,4 +53,6 @@ def start_engine(module: "nn.Module", settings: Training, options: EngineOptions
         "zero_force_ds_cpu_optimizer": False,
     }
     engine, *_ = deepspeed.initialize(model=module, optimizer=optimizer, config=config)
+    # A lone rank would copy all its gradients into one buffer, only to average them with nothing.
+    engine.enable_backward_allreduce = bool(options.zero) or torch.distributed.get_world_size() > 1
     return engine, optimizer

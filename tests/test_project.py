@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,3 +29,13 @@ def test_links_between_pages_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_gpu_tests_and_benchmark_need_only_torch_and_transformers():
+    others = ["pydantic", "langcodes", "sacrebleu", "pyarrow", "ray", "deepspeed", "peft", "rich", "hypothesis"]
+    program = f"""import sys, pytest
+sys.modules.update(dict.fromkeys({others}))
+sys.path.insert(0, "benchmarks")
+import shapes
+sys.exit(pytest.main(["--collect-only", "--disable-plugin-autoload", "-qq", "tests/engine"]))"""
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)

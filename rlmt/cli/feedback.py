@@ -52,4 +52,4 @@ def run(arguments: argparse.Namespace) -> None:
 def _next_run(run: Path) -> str:
     """The run's own config names the data and the seed, and so the same dev and test sets."""
     overrides = [f"model={run}", f"output={run}-next", f"preferences.files={run}", "preferences.sources=0"]
-    return shlex.join(["rlmt", "train", str(run / "config.yaml"), *overrides, "stages=[preferences,reward_model,ppo]"])
+    return shlex.join(["rlmt", "train", str(run / "config.yaml"), *overrides, "stages=[preferences,dpo]"])

@@ -3,12 +3,13 @@
 The vocabulary is cut into blocks. One pass summarises each block, and only the blocks that matter are read again.
 """
 
-import math
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from rlmt.models.softmax import relative_weights
 
 _BLOCK = 64
 # Logits made fp32 at a time: they should stay in a CPU's cache.
@@ -30,12 +31,6 @@ def _chunks(blocks: Tensor) -> Iterator[Tensor]:
     return (chunk.float() for chunk in blocks.split(rows))
 
 
-def _weights(chunk: Tensor, highest: Tensor, temperature: float) -> Tensor:
-    """Probabilities relative to each row's highest. exp2 is several times as fast as exp or softmax on a CPU."""
-    scale = 1 / (temperature * math.log(2))
-    return torch.add(highest * -scale, chunk, alpha=scale).exp2_()
-
-
 def top_tokens(logits: Tensor, count: int, temperature: float, among_all: bool = True) -> tuple[Tensor, Tensor]:
     """Each row's `count` likeliest tokens, best first: their log-probabilities, among all or themselves, and ids."""
     blocks = _in_blocks(logits)
@@ -43,7 +38,7 @@ def top_tokens(logits: Tensor, count: int, temperature: float, among_all: bool =
     for chunk in _chunks(blocks):
         peaks.append(chunk.amax(-1))
         if among_all:
-            totals.append(_weights(chunk.flatten(1), peaks[-1].amax(-1, keepdim=True), temperature).sum(-1))
+            totals.append(relative_weights(chunk.flatten(1), peaks[-1].amax(-1, keepdim=True), temperature).sum(-1))
     # The best k tokens lie within the k blocks that have the highest peaks.
     best_blocks = torch.cat(peaks).topk(min(count, blocks.shape[1]), sorted=False).indices
     shortlist = blocks[torch.arange(len(blocks), device=logits.device)[:, None], best_blocks].flatten(1)
@@ -64,7 +59,7 @@ def draw_tokens(logits: Tensor, rows: Tensor, uniforms: Tensor, temperature: flo
     """One draw from each of `rows`, with two uniforms each: a block, then a token in it."""
     blocks = _in_blocks(logits)
     masses = torch.cat(
-        [_weights(chunk, chunk.amax((1, 2), keepdim=True), temperature).sum(-1) for chunk in _chunks(blocks)]
+        [relative_weights(chunk, chunk.amax((1, 2), keepdim=True), temperature).sum(-1) for chunk in _chunks(blocks)]
     )
     masses /= masses.sum(-1, keepdim=True)
     block = draw_index(masses[rows], uniforms[:, 0])[:, 0]

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from rlmt.models.family import DecoderLayout, Family, KeysAndValues, Layout
+from rlmt.models.family import DecoderLayout, Family, KeysAndValues, Layout, rounded_once
 from rlmt.models.types import Specials
 
 
@@ -27,7 +27,7 @@ class Bart(Family):
         return None if self._kind == "m2m_100" else self.model.final_logits_bias[0]
 
     def encode(self, layout: Layout) -> KeysAndValues:
-        memory = self._stack(self._encoder, layout)
+        memory = rounded_once(self._stack(self._encoder, layout))
         return [
             (layer.encoder_attn.k_proj(memory), layer.encoder_attn.v_proj(memory)) for layer in self._decoder.layers
         ]
@@ -54,7 +54,7 @@ class Bart(Family):
 
     def _layer(self, index: int, layer: Any, hidden: Tensor, layout: DecoderLayout) -> Tensor:
         def attend(inputs: Tensor) -> Tensor:
-            own = layer.self_attn
+            own, inputs = layer.self_attn, rounded_once(inputs)
             return own.out_proj(
                 layout.attend(index, own.q_proj(inputs) * own.scaling, own.k_proj(inputs), own.v_proj(inputs))
             )

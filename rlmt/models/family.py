@@ -31,6 +31,12 @@ class DecoderLayout(Layout, Protocol):
     def attend_source(self, layer: int, query: Tensor) -> Tensor: ...
 
 
+def rounded_once(hidden: Tensor) -> Tensor:
+    """Autocast would round it anew for each matrix that reads it, and keep every copy for the backward pass."""
+    device = hidden.device.type
+    return hidden.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else hidden
+
+
 class Family(ABC):
     """A forward pass over transformers' own modules, so that checkpoints, adapters and ZeRO hooks keep working."""
 

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rlmt.models.softmax import relative_weights
+
 # Logits per slice: small enough for a CPU's cache, large enough to fill a GPU.
 _SLICE_LOGITS = {"cpu": 1 << 21, "cuda": 1 << 26}
 # Logits up to this many bytes wait for the backward pass; the rest are computed again.
@@ -45,15 +47,17 @@ class _LogProbs(torch.autograd.Function):
             raw = _project(hidden, weight, bias, columns)
             if ctx.needs_input_grad[0] and len(hidden) * columns.stop * raw.element_size() <= _KEPT_BYTES:
                 kept[index] = raw
-            logits = raw.float() if temperature == 1 else raw.float() / temperature
+            logits = raw.float()
             picked[slices.chosen[index]] = logits.view(-1)[slices.cells[index]]
             total += logits.sum(-1)
-            # The same as logsumexp, by a fused kernel.
-            normalisers.append(logits[:, 0] - logits.log_softmax(-1)[:, 0])
+            peaks = logits.amax(-1)
+            normalisers.append(
+                relative_weights(logits, peaks[:, None], temperature).sum(-1).log() + peaks / temperature
+            )
         normaliser = torch.stack(normalisers).logsumexp(0)
         ctx.save_for_backward(hidden, weight, bias, rows, normaliser)
         ctx.slices, ctx.kept, ctx.temperature = slices, kept, temperature
-        return picked - normaliser[rows], (total / len(weight) - normaliser)[rows]
+        return picked / temperature - normaliser[rows], (total / (len(weight) * temperature) - normaliser)[rows]
 
     @staticmethod
     def backward(ctx: Any, picked_grad: Tensor, mean_grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -65,8 +69,8 @@ class _LogProbs(torch.autograd.Function):
         weight_grad = torch.empty_like(weight) if ctx.needs_input_grad[1] else None
         for index, columns in enumerate(ctx.slices.columns):
             raw = ctx.kept.pop(index) if index in ctx.kept else _project(hidden, weight, bias, columns)
-            logits = raw.float() if ctx.temperature == 1 else raw.float() / ctx.temperature
-            grad = logits.sub_(normaliser[:, None]).exp_().mul_(pull).add_(uniform)
+            grad = relative_weights(raw.float(), normaliser[:, None] * ctx.temperature, ctx.temperature)
+            torch.addcmul(uniform, grad, pull, out=grad)
             grad.view(-1).index_add_(0, ctx.slices.cells[index], picked_grad[ctx.slices.chosen[index]])
             grad = grad.to(hidden.dtype)
             hidden_grad += grad @ weight[columns].to(hidden.dtype)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from rlmt.models.family import DecoderLayout, Family, KeysAndValues, Layout
+from rlmt.models.family import DecoderLayout, Family, KeysAndValues, Layout, rounded_once
 from rlmt.models.types import Specials
 
 
@@ -17,7 +17,7 @@ class T5(Family):
         self._output_scale = model.config.d_model**-0.5 if scales else 1.0
 
     def encode(self, layout: Layout) -> KeysAndValues:
-        memory = self._stack(self.model.encoder, layout)
+        memory = rounded_once(self._stack(self.model.encoder, layout))
         attentions = [block.layer[1].EncDecAttention for block in self.model.decoder.block]
         return [(attention.k(memory), attention.v(memory)) for attention in attentions]
 
@@ -45,12 +45,12 @@ class T5(Family):
 
     def _block(self, index: int, parts: list[Any], hidden: Tensor, layout: DecoderLayout) -> Tensor:
         first, *crosses, last = parts
-        normed, own = first.layer_norm(hidden), first.SelfAttention
+        normed, own = rounded_once(first.layer_norm(hidden)), first.SelfAttention
         hidden = hidden + self._drop(own.o(layout.attend(index, own.q(normed), own.k(normed), own.v(normed))))
         for cross in crosses:
             query = cross.EncDecAttention.q(cross.layer_norm(hidden))
             hidden = hidden + self._drop(cross.EncDecAttention.o(layout.attend_source(index, query)))
-        normed, dense = last.layer_norm(hidden), last.DenseReluDense
+        normed, dense = rounded_once(last.layer_norm(hidden)), last.DenseReluDense
         if self.model.config.is_gated_act:
             inner = dense.act(dense.wi_0(normed)) * dense.wi_1(normed)
         else:

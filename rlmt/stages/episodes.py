@@ -50,7 +50,7 @@ def estimate_advantages(episodes: Sequence[Episode], settings: Ppo, kl_weight: f
 
     logprobs = padded("old" if "old" in known else "rollout")
     reference = padded("reference") if "reference" in known else logprobs
-    scores = torch.tensor([episode.scores for episode in episodes])
+    scores = torch.tensor([episode.scores for episode in episodes], dtype=torch.float32)
     # How well a source can score depends on its reference, which the value head never sees.
     centred = scores - (scores.mean(1, keepdim=True) if settings.samples > 1 else scores.mean())
     rewards = ppo.token_rewards(centred.flatten(), logprobs, reference, lengths, kl_weight)

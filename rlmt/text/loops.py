@@ -5,12 +5,21 @@ from collections.abc import Iterator
 # Lengths are in UTF-8 bytes, so that a Chinese character weighs about as much as a syllable.
 _PROBE = 4
 _SHORTEST_LOOP = 20
+# The shortest loop repeats 14 bytes, which hold a whole block of this size wherever they begin.
+_BLOCK = 7
 _SHORTEST_DOUBLED_PHRASE = 40
 
 
-def _runs(text: str) -> Iterator[tuple[int, int]]:
+def _squeezed(text: str) -> bytes:
+    return "".join(text.casefold().split()).encode(errors="replace")
+
+
+def _repeats_a_block(data: bytes) -> bool:
+    return any(data.find(data[start : start + _BLOCK], start + 1) > 0 for start in range(0, len(data) - _BLOCK, _BLOCK))
+
+
+def _runs(data: bytes) -> Iterator[tuple[int, int]]:
     """The length and number of copies of each stretch that is repeated back to back."""
-    data = "".join(text.casefold().split()).encode(errors="replace")
     start = 0
     while start + _PROBE < len(data):
         period = data.find(data[start : start + _PROBE], start + 1) - start
@@ -25,13 +34,15 @@ def _runs(text: str) -> Iterator[tuple[int, int]]:
 
 def is_looping(text: str, source: str) -> bool:
     """Whether `text` repeats something more often than `source` gives it reason to."""
+    if not _repeats_a_block(data := _squeezed(text)):
+        return False
     loops = [
         (length, copies)
-        for length, copies in _runs(text)
+        for length, copies in _runs(data)
         if length >= _SHORTEST_DOUBLED_PHRASE or (copies >= 3 and length * copies >= _SHORTEST_LOOP)
     ]
     if not loops:
         return False
     # Spacing and punctuation can hide one of the source's copies: "no, no, no."
-    allowed = max((copies + 1 for _, copies in _runs(source)), default=1)
+    allowed = max((copies + 1 for _, copies in _runs(_squeezed(source))), default=1)
     return any(copies > allowed for _, copies in loops)

@@ -10,8 +10,10 @@ import torch
 from rlmt.config.rewards import RewardSpec
 from rlmt.errors import UserError
 from rlmt.languages import language_pair
+from rlmt.reranking import Reranker
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward, needs_references
+from tests.runs.commands import Command, write_project
 
 ORACLE_PYTHON = Path(__file__).parents[2] / ".venv-comet/bin/python"
 pytestmark = pytest.mark.skipif(not ORACLE_PYTHON.exists(), reason="needs COMET's own environment in .venv-comet")
@@ -97,3 +99,22 @@ def test_missing_weights_are_refused(checkpoints, tmp_path):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(UserError, match=r"needs the file .*model\.ckpt"):
         needs_references(spec(tmp_path), LANGUAGES)
+
+
+def test_reranking_takes_the_other_candidates_for_references(checkpoints):
+    source, _, candidates = TEXTS[1]
+    reward = build_reward(spec(checkpoints / "regression"), LANGUAGES)
+    one_by_one = [[reward.score([TextGroup(source, [b], [a], [True])])[0][0] for b in candidates] for a in candidates]
+    [scores] = Reranker(spec(checkpoints / "regression"), LANGUAGES).scores([source], [candidates])
+    assert scores == pytest.approx(np.mean(one_by_one, axis=1), abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_run_learns_from_comet_and_reports_it(checkpoints, toy_model, tmp_path):
+    model = checkpoints / "regression"
+    project = write_project(tmp_path, toy_model, comet=str(model), ppo={"steps": 2, "reward": f"comet:{model}"})
+    with Command("rlmt", "train", "config.yaml", cwd=project) as run:
+        assert "COMET" in run.succeeds().stdout
+    with Command("rlmt", "evaluate", "run", "--data", "test.tsv", "--comet", model, "--json", cwd=project) as alone:
+        [standing] = json.loads(alone.succeeds().stdout)["tests"]["test.tsv"]
+    assert standing["scores"]["comet"]["margin"] > 0

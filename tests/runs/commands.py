@@ -137,6 +137,7 @@ class Head:
             "RAY_worker_niceness": "0",
         }
         ports = "--port", self.port, "--dashboard-port", self.dashboard.rpartition(":")[2]
+        ports += "--dashboard-agent-listen-port", free_port()
         self.nodes = []
         self._start("ray", "start", "--head", "--block", "--object-store-memory", 1 << 28, *ports, *options)
 

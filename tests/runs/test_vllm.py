@@ -20,6 +20,13 @@ def test_rollouts_follow_the_trainer():
 
 
 @pytest.mark.slow
+def test_comet_works_beside_vllm():
+    tests = "tests/rewards/test_comet.py::test_scores_are_those_of_predict"
+    program = f"import vllm, pytest; raise SystemExit(pytest.main(['-q', '{tests}']))"
+    subprocess.run([PYTHON, "-c", program], cwd=ROOT, check=True, timeout=900)
+
+
+@pytest.mark.slow
 def test_a_run_on_ray_uses_vllm_and_is_served_by_it(tmp_path):
     ppo = {
         "steps": 3,

@@ -1,0 +1,134 @@
+"""Runs a study: each arm at each of its settings, the best on dev of each arm on the test sets, and one table.
+
+The same command again resumes. See docs/studies.md.
+"""
+
+import argparse
+import itertools
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import rlmt  # noqa: F401  # isort: skip  # Before torch, as in any run.
+import yaml
+
+from rlmt.cli.display import Display
+from rlmt.data.corpus import Corpus
+from rlmt.data.reader import read_corpus
+from rlmt.evaluation.comparison import Estimate, Standing, average, compare
+from rlmt.evaluation.outputs import Output
+from rlmt.evaluation.translating import translate_corpus
+from rlmt.files import write_text
+from rlmt.models.card import open_model
+from rlmt.translator import Translator
+
+
+@dataclass(frozen=True)
+class Trial:
+    folder: Path
+    settings: dict[str, Any]
+    dev: float
+    length_penalty: float
+
+
+def train(folder: Path, config: dict[str, Any], settings: dict[str, Any], data: Path) -> Trial:
+    if not (report := folder / "report.json").exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        write_text(file := folder.with_name(f"{folder.name}.yaml"), yaml.safe_dump(config | {"output": str(folder)}))
+        overrides = [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+        subprocess.run(
+            [sys.executable, "-m", "rlmt", "train", file, *overrides], cwd=data, stdout=sys.stderr, check=True
+        )
+    chosen = json.loads(report.read_bytes())["length_penalty"]
+    return Trial(folder, settings, chosen["dev"], chosen["value"])
+
+
+def best_trial(folder: Path, config: dict[str, Any], data: Path) -> Trial:
+    """An arm is a run's config, plus the values to `try` for some of its keys."""
+    config, choices = {key: value for key, value in config.items() if key != "try"}, config.get("try", {})
+    trials = [
+        train(folder / ("_".join(map(str, values)) or "run"), config, dict(zip(choices, values, strict=True)), data)
+        for values in itertools.product(*choices.values())
+    ]
+    for trial in trials:
+        print(f"{folder.name} {trial.settings}: dev {trial.dev:.2f}", file=sys.stderr)
+    return max(trials, key=lambda trial: trial.dev)
+
+
+def translations(trial: Trial, corpus: Corpus, greedy: bool) -> Output:
+    path = trial.folder / f"{corpus.fingerprint}-{'greedy' if greedy else 'beam'}.json"
+    if not path.exists():
+        card = open_model(trial.folder)
+        translator = Translator(card.searching(candidates=1) if greedy else card)
+        with Display() as display:
+            texts = translate_corpus(corpus, translator.codec, translator.candidates, display, corpus.name)
+        write_text(path, json.dumps(texts))
+    return Output(json.loads(path.read_bytes()))
+
+
+def _change(estimate: Estimate) -> str:
+    return "" if estimate.p_value is None else f"{estimate.change:+.2f} (p = {estimate.p_value:.3f})"
+
+
+def print_table(trials: dict[str, Trial], tests: dict[str, Corpus], language: str) -> None:
+    def standings(baseline: str, greedy: bool = False) -> dict[str, Sequence[Standing]]:
+        by_test = [
+            compare(
+                corpus, language, {name: translations(trials[name], corpus, greedy) for name in (baseline, *trials)}
+            )
+            for corpus in tests.values()
+        ]
+        return {each[0].model: each for each in zip(*by_test, strict=True)}
+
+    to_start, to_control, greedily = standings("start"), standings("control"), standings("start", greedy=True)
+    titles = ["Arm", "Chosen", "Length penalty", "Dev", *tests, "chrF", "Over start", "Over control", "Greedy"]
+    print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
+    for name, trial in trials.items():
+        start, control, greedy = (average(each[name]).scores for each in (to_start, to_control, greedily))
+        cells = [
+            name,
+            ", ".join(f"{key.rpartition('.')[2]} {value}" for key, value in trial.settings.items()),
+            f"{trial.length_penalty:g} | {trial.dev:.2f}",
+            *(f"{each.scores['plain_bleu'].value:.2f} ({each.scores['bleu'].value:.2f})" for each in to_start[name]),
+            f"{start['plain_chrf'].value:.2f} ({start['chrf'].value:.2f})",
+            _change(start["plain_bleu"]),
+            _change(control["plain_bleu"]),
+            f"{greedy['plain_bleu'].value:.2f}",
+        ]
+        print(f"| {' | '.join(cells)} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", type=Path, help="a file from configs/studies")
+    parser.add_argument("data", type=Path, help="the folder with its corpora")
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--arms", nargs="+", help="only these, beside the start and the control")
+    parser.add_argument("--dev-only", action="store_true", help="train, and leave the test sets unseen")
+    arguments = parser.parse_args()
+    study, output = yaml.safe_load(arguments.study.read_bytes()), arguments.output.resolve()
+    trials = {"start": best_trial(output / "start", study["shared"] | study["start"], arguments.data)}
+    shared = study["shared"] | {"model": str(trials["start"].folder)}
+    for name, arm in study["arms"].items():
+        if name in ("control", *(arguments.arms or study["arms"])):
+            trials[name] = best_trial(output / name, shared | arm, arguments.data)
+    if arguments.dev_only:
+        return
+    winner = max(trials.keys() - {"start"}, key=lambda name: trials[name].dev)
+    config = {key: value for key, value in (shared | study["arms"][winner]).items() if key != "try"}
+    for seed in study["further_seeds"]:
+        folder = trials[winner].folder.with_name(f"{trials[winner].folder.name}-seed-{seed}")
+        trials[f"{winner}, seed {seed}"] = train(
+            folder, config | {"seed": seed}, trials[winner].settings, arguments.data
+        )
+    languages = open_model(trials["start"].folder).languages
+    tests = {name: read_corpus(str(arguments.data / name), languages) for name in study["tests"]}
+    print_table(trials, tests, languages.target)
+
+
+if __name__ == "__main__":
+    main()
