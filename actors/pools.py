@@ -1,5 +1,6 @@
 """The stages' protocols, each spread over a role's actors."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -41,6 +42,9 @@ def start_actors(role: str, seats: Seats, restarts: int) -> list[Any]:
 
 
 class _Pool:
+    transport_seconds = 0.0
+    """What this process has spent on all pools' calls and weights, beyond the actors' own work."""
+
     def __init__(self, actors: Sequence[Any], build: Callable[[], Any]) -> None:
         self._actors, self._recipe = actors, Recipe(build)
         # They load while the trainer starts. A failure here comes again with the first call.
@@ -50,8 +54,9 @@ class _Pool:
     def _deal(self, items: Sequence[Any], call: Callable[[Any, list[Any]], ray.ObjectRef]) -> list[Any]:
         """Each actor's answer, with the items dealt out in turn, which evens out their lengths."""
         hands = [list(items[index :: len(self._actors)]) for index in range(len(self._actors))]
+        started = time.perf_counter()
         try:
-            return ray.get([call(actor, hand) for actor, hand in zip(self._actors, hands, strict=True) if hand])
+            answers = ray.get([call(actor, hand) for actor, hand in zip(self._actors, hands, strict=True) if hand])
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, UserError):
                 raise error.cause from None
@@ -59,6 +64,12 @@ class _Pool:
                 raise
             # Often the user's own reward function, and no restart of the ranks would mend it.
             raise UserError(f"an actor failed:\n{error.traceback_str}") from None
+        _Pool.transport_seconds += time.perf_counter() - started - max((busy for _, busy in answers), default=0)
+        return [answer for answer, _ in answers]
+
+
+def transport_clock() -> float:
+    return _Pool.transport_seconds
 
 
 def _in_order(hands: Sequence[Sequence[Any]]) -> list[Any]:
@@ -72,9 +83,11 @@ class RolloutPool(_Pool):
 
     def load(self, weights: Weights) -> None:
         """Through the object store, from which each node fetches them once."""
+        started = time.perf_counter()
         arrays = [(name, tensor.numpy()) for name, tensor in weights.items()]
         sizes = [array.nbytes for _, array in arrays]
         self._buckets = [ray.put(dict(arrays[part])) for part in even_parts(sizes, 1 + sum(sizes) // _BUCKET_BYTES)]
+        _Pool.transport_seconds += time.perf_counter() - started
 
     def candidates(
         self, sentences: Sequence[str], search: Search, seeds: Sequence[Seed] | None = None

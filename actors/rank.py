@@ -20,6 +20,7 @@ def run_rank(
     board.end_with_driver()
     settle_in(threads)
     os.environ.setdefault("DS_ACCELERATOR", "cuda" if ray.get_gpu_ids() else "cpu")
+    from actors.pools import transport_clock
     from actors.trainer import DeepSpeedTrainer
     from rlmt.stages.loop import Loop
 
@@ -28,7 +29,7 @@ def run_rank(
     try:
         fetch(folder.path)
         trainer = DeepSpeedTrainer(stage, options, seed, folder.checkpoint)
-        Loop(stage, trainer, folder, board, partial(board.publish, stage.name)).run()
+        Loop(stage, trainer, folder, board, partial(board.publish, stage.name), transport_clock).run()
     except UserError as error:
         board.fail(str(error))
     except OSError as error:

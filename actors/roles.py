@@ -4,6 +4,7 @@ They keep nothing that a call does not bring: each call says what to build and w
 Ray has restarted catches up by itself, and the call that it was making is simply made again.
 """
 
+import time
 import uuid
 import warnings
 from collections.abc import Callable
@@ -19,6 +20,11 @@ from actors.worker import settle_in
 class Recipe:
     build: Callable[[], Any]
     id: uuid.UUID = field(default_factory=uuid.uuid4)
+
+
+def _timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return work(*arguments), time.perf_counter() - started
 
 
 class _Role:
@@ -48,7 +54,7 @@ class RolloutActor(_Role):
                 weights = {name: torch.from_numpy(array) for part in ray.get(buckets) for name, array in part.items()}
             self._built.load(weights)
             self._holding = wanted
-        return self._built.candidates([sentence for sentence, _ in items], search, [seed for _, seed in items])
+        return _timed(self._built.candidates, [sentence for sentence, _ in items], search, [seed for _, seed in items])
 
     def transfer(self, recipe: Recipe, method: str, arguments: dict[str, Any]) -> None:
         self.prepare(recipe)
@@ -59,10 +65,10 @@ class RewardActor(_Role):
     def score(self, recipe: Recipe, groups: list[Any]) -> Any:
         self.prepare(recipe)
         self._built.counts.clear()
-        return self._built.score(groups), self._built.counts
+        return _timed(lambda: (self._built.score(groups), self._built.counts))
 
 
 class ReferenceActor(_Role):
     def logprobs(self, recipe: Recipe, groups: list[Any], temperature: float) -> Any:
         self.prepare(recipe)
-        return self._built.logprobs(groups, temperature)
+        return _timed(self._built.logprobs, groups, temperature)

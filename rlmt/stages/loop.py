@@ -39,10 +39,14 @@ class Loop:
         folder: StageFolder,
         progress: Progress,
         publish: Callable[[Figures], None] = lambda figures: None,
+        transport_clock: Callable[[], float] = float,
     ) -> None:
-        """`trainer` has loaded the folder's checkpoint, if there is one. `publish` gets each step's figures."""
+        """`trainer` has loaded the folder's checkpoint, if there is one. `publish` gets each step's figures.
+
+        `transport_clock` runs only while calls and weights travel to other processes.
+        """
         self._stage, self._trainer, self._folder = stage, trainer, folder
-        self._progress, self._publish = progress, publish
+        self._progress, self._publish, self._transport_clock = progress, publish, transport_clock
         self._journal: Journal | None = None
 
     def run(self) -> None:
@@ -74,11 +78,12 @@ class Loop:
         return state
 
     def _step(self, index: int) -> None:
-        stage, started = self._stage, time.perf_counter()
+        stage, started, transported = self._stage, time.perf_counter(), self._transport_clock()
         rate = learning_rate(stage.settings, index, stage.steps)
         self._trainer.set_learning_rate(rate)
         figures = stage.step(self._trainer, index)
         figures |= {"learning_rate": rate, "seconds": time.perf_counter() - started}
+        figures["transport_seconds"] = self._transport_clock() - transported
         if "tokens" in figures:
             figures["tokens_per_second"] = figures["tokens"] / figures["seconds"]
         detail = "  ".join(f"{name} {figures[name]:.3f}" for name in _SHOWN if name in figures)

@@ -56,9 +56,8 @@ class PpoStage(TuningStage):
         return policy
 
     def _step(self, trainer: Trainer, index: int) -> Figures:
-        settings, started = self.settings, time.perf_counter()
+        settings = self.settings
         self.push_weights(trainer)
-        sync_seconds = time.perf_counter() - started
         episodes, figures = trainer.from_leader(partial(self._next_rollout, index))
 
         started, sampled = time.perf_counter(), _sampled(episodes)
@@ -89,7 +88,7 @@ class PpoStage(TuningStage):
             figures |= {"kl": divergences.mean().item(), "kl_weight": self.state["kl_weight"]}
         if settings.kl_target:
             self.state["kl_weight"] = ppo.adapted_kl_weight(figures["kl_weight"], figures["kl"], settings.kl_target)
-        return figures | {"sync_seconds": sync_seconds, "update_seconds": time.perf_counter() - started}
+        return figures | {"update_seconds": time.perf_counter() - started}
 
     def _next_rollout(self, index: int) -> tuple[list[Episode], Figures]:
         stale = self._ahead is not None
