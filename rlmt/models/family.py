@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from rlmt.models.dropout import dropout
 from rlmt.models.types import Specials
 
 KeysAndValues = list[tuple[Tensor, Tensor]]
@@ -75,7 +76,7 @@ class Family(ABC):
         return None
 
     def _drop(self, hidden: Tensor) -> Tensor:
-        return nn.functional.dropout(hidden, self.dropout) if self.dropout else hidden
+        return dropout(hidden, self.dropout)
 
     def _run(self, layer: Callable[..., Tensor], *arguments: Any, **keywords: Any) -> Tensor:
         if self.recompute_layers:

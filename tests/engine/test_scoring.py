@@ -3,7 +3,9 @@ import random
 import pytest
 import torch
 
+from rlmt.hardware import default_device
 from rlmt.models import head
+from rlmt.models.dropout import dropout
 from rlmt.models.policy import Policy, TokenGroup
 from rlmt.models.tree import build_forest
 from tests.engine import oracles
@@ -86,3 +88,11 @@ def test_the_forest_has_one_node_per_distinct_prefix(groups):
     }
     assert len(forest.tokens) == len(prefixes)
     assert [forest.tokens[path].tolist() for path in forest.paths] == [t for group in groups for t in group.targets]
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
+def test_dropout_drops_its_share_and_keeps_the_mean(share):
+    torch.manual_seed(0)
+    dropped = dropout(torch.ones(301, 1001, device=default_device()), share)
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / (1 - share)])
+    assert (dropped == 0).float().mean().item() == pytest.approx(share, abs=0.003)
