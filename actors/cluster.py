@@ -29,6 +29,9 @@ _PRIVATE = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     # At Ray's default of 15, workers starve beside any busy program.
     "RAY_worker_niceness": "0",
+    # At ten times a second each, Serve's own housekeeping takes a twentieth of two cores.
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000",
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3",
 }
 _FOR_WORKERS = {
     "VLLM_NO_USAGE_STATS": "1",

@@ -136,6 +136,7 @@ async def speed(arguments: argparse.Namespace) -> None:
             await asyncio.sleep(2)
             await measure("the same, beside a long document", ask, sentences, 1)
             document.cancel()
+            await asyncio.sleep(1)
             print(f"\n{served_rate / offline_rate:.0%} of `rlmt translate`", flush=True)
             if arguments.peer_batch:
                 serve.delete("rlmt")

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import torch
+
 from rlmt.config.search import Search
 from rlmt.decoding.decoder import Decoder
 from rlmt.decoding.engine import Engine
+from rlmt.decoding.halves import Halves
 from rlmt.decoding.request import Hypothesis, Request
 from rlmt.hardware import compute_dtype, default_device, return_freed_memory, reuse_freed_memory
 from rlmt.models.card import Card
@@ -27,7 +30,7 @@ def _own_decoder(codec: Codec, precision: str) -> Engine:
     device = default_device()
     model = FrozenModel(load_family(codec.card, device), compute_dtype(precision, device))
     return_freed_memory()
-    return Decoder(model)
+    return Halves(Decoder(model)) if device.type == "cpu" and torch.get_num_threads() > 1 else Decoder(model)
 
 
 class Translator:

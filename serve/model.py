@@ -14,11 +14,14 @@ from rlmt.text.sentences import sentence_pairs
 class Model:
     def __init__(self, model: OpenedModel, threads: int, gpus: float) -> None:
         # Here, so that only replicas import torch.
+        import torch
+
         from actors.translators import choose_engine, open_translator
         from rlmt.text.engine import Job, TextTranslator
         from serve.worker import Worker
 
         self._languages, self._feedback, self._job = model.card.languages, model.feedback, Job
+        torch.set_num_threads(threads)
         engine = choose_engine(model.card)
         print(f"{self._languages} decodes with {engine}", file=sys.stderr)
         self._worker = Worker(TextTranslator(model, open_translator(model.card, engine, gpus=gpus)), threads)

@@ -6,6 +6,7 @@ import torch
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from rlmt.decoding.decoder import Decoder
+from rlmt.decoding.halves import Halves
 from rlmt.decoding.request import Request
 from rlmt.decoding.vocabulary import top_tokens
 from rlmt.hardware import has_int8
@@ -144,3 +145,15 @@ def test_an_int8_request_does_not_round_its_neighbours(decoder, oracle, sources)
     requests = [Request(source, Search(candidates=1, int8=place != 1), 12) for place, source in enumerate(sources[:3])]
     [exact] = decoder.generate(requests)[1]
     assert exact.logprobs == pytest.approx(oracles.logprobs_of(oracle, sources[1], exact.tokens).tolist(), abs=2e-4)
+
+
+def test_two_halves_give_what_one_decoder_gives(family, sources):
+    whole = Decoder(FrozenModel(family, torch.float32))
+    halves, search = Halves(whole.sibling()), {"method": "sample", "candidates": 40}
+    expected = tokens_of(decode(whole, sources, 8, **search))
+    halves.add([Request(source, Search(**search), 30) for source in sources])
+    halves.step()
+    assert all(half.cost for half in halves._halves)
+    halves.clear()
+    assert tokens_of(decode(halves, sources, 8, **search)) == expected
+    assert not halves.busy and halves.free_rows == 2 * whole.max_rows
