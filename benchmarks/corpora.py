@@ -6,30 +6,17 @@ A corpus is the line-aligned files STEM.en and STEM.de, repeated, with a running
 import argparse
 import itertools
 import json
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from xml.sax.saxutils import escape
 
 import psutil
 
-PREPARE = """
-import sys, time, pathlib
-from rlmt.config.data import DataConfig
-from rlmt.data.examples import tokenize
-from rlmt.data.splits import read_splits
-from rlmt.models.card import open_model
-from rlmt.models.codec import Codec
-card = open_model("google-t5/t5-small", "en", "de")
-splits = read_splits(DataConfig(train=sys.argv[1]), card.languages, seed=0)
-print(f"  read, checked and split after {time.process_time():.1f} s of CPU", flush=True)
-examples = tokenize(splits.train, Codec(card), pathlib.Path(sys.argv[2]), 256)
-examples.take(range(0, len(examples), len(examples) // 64))
-"""
 OURS = """
 import sys
 from rlmt.data.reader import read_corpus
@@ -84,27 +71,13 @@ def write(stem: str, size: int, folder: Path, suffix: str) -> str:
     return spec
 
 
-def watch(command: list[str]) -> str:
-    """Memory is the peak of the proportional set size, summed over the command and all that it starts."""
-    before, start, peak = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter(), 0
-    process = psutil.Popen(command)
-    while process.poll() is None:
-        try:
-            peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(recursive=True)]))
-        except psutil.NoSuchProcess:
-            continue
-        time.sleep(1)
-    if process.returncode:
-        sys.exit(process.returncode)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return f"{time.perf_counter() - start:.0f} s, {cpu:.0f} s of CPU, peak {peak / 1e9:.2f} GB"
-
-
-def scale(stem: str, size: int, folder: Path) -> None:
-    spec = write(stem, size, folder, "")
-    for cache in ("first run", "cached"):
-        print(f"{size:,} pairs, {cache}: {watch([sys.executable, '-c', PREPARE, spec, str(folder / 'cache')])}")
+def memory(process: psutil.Process) -> int:
+    """The proportional set size, summed over the process and all that it has started."""
+    total = 0
+    with suppress(psutil.NoSuchProcess):
+        for each in (process, *process.children(recursive=True)):
+            total += each.memory_full_info().pss
+    return total
 
 
 def train(stem: str, size: int, folder: Path) -> None:
@@ -115,10 +88,22 @@ def train(stem: str, size: int, folder: Path) -> None:
         "data": {"train": write(stem, size, folder, ""), "dev_size": 20},
         "output": str(folder / f"run-{size}"),
         "stages": ["sft"],
+        "search": {},
         "sft": {"steps": 1},
     }
     (path := folder / "config.yaml").write_text(json.dumps(config), encoding="utf-8")
-    print(f"{size:,} pairs, rlmt train: {watch([sys.executable, '-m', 'rlmt', 'train', str(path)])}")
+    journal, started, peak = folder / f"run-{size}/sft/metrics.jsonl", time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, "-m", "rlmt", "train", path], stdout=sys.stderr)
+    for moment, reached in [
+        ("the first step begins", lambda: journal.exists() and journal.stat().st_size),
+        ("the run ends", lambda: False),
+    ]:
+        while process.poll() is None and not reached():
+            peak = max(peak, memory(process))
+            time.sleep(0.5)
+        if process.returncode:
+            sys.exit(process.returncode)
+        print(f"{size:,} pairs, until {moment}: {time.perf_counter() - started:.0f} s, peak {peak / 1e9:.2f} GB")
 
 
 def peers(stem: str, size: int, folder: Path) -> None:
@@ -137,7 +122,7 @@ def peers(stem: str, size: int, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    measures = {"scale": scale, "train": train, "peers": peers}
+    measures = {"train": train, "peers": peers}
     parser.add_argument("measure", choices=measures)
     parser.add_argument("stem", metavar="STEM")
     parser.add_argument("sizes", metavar="PAIRS", type=int, nargs="+")
