@@ -24,13 +24,13 @@ def first_step(folder: Path, stage: str) -> str:
         "model": MODEL,
         "languages": {"source": "en", "target": "de"},
         "data": {"train": "3000", "dev": "10-short", "limit": 96},
-        "output": stage,
+        "output": f"run-{stage}",
         "stages": [stage],
         "search": {},
         stage: {"steps": 3, "validate_every": 3},
     }
     (folder / "config.yaml").write_text(json.dumps(config))
-    journal, started, begun = folder / stage / "metrics.jsonl", time.perf_counter(), 0.0
+    journal, started, begun = folder / f"run-{stage}/{stage}/metrics.jsonl", time.perf_counter(), 0.0
     with subprocess.Popen([sys.executable, "-m", "rlmt", "train", "config.yaml"], cwd=folder, stdout=sys.stderr) as run:
         while run.poll() is None:
             if not begun and journal.exists() and journal.stat().st_size:
@@ -47,11 +47,13 @@ def main() -> None:
     pairs = spread_pairs(parser.parse_args().data / "newstest2017")
     by_length = sorted(pairs, key=lambda pair: len(pair[0]))
     corpora = {"10-short": by_length[100:110], "10-long": by_length[-10:], "3000": pairs, "30000": 10 * pairs}
+    sizes = "10-short", "30000"
     commands = [
         ("--help",),
-        *(("data", name, *LANGUAGES) for name in ("10-short", "30000")),
-        *(("score", "bleu", "--data", name, *LANGUAGES) for name in ("10-short", "30000")),
+        *(("data", name, *LANGUAGES) for name in sizes),
+        *(("score", "bleu", "--data", name, "--translations", f"{name}.de", *LANGUAGES) for name in sizes),
         *(("translate", MODEL, f"{name}.en", *LANGUAGES) for name in ("10-short", "10-long")),
+        ("translate", "HuggingFaceTB/SmolLM2-135M-Instruct", "10-short.en", *LANGUAGES),
         ("evaluate", MODEL, "--data", "10-short", *LANGUAGES),
         ("export", MODEL, "exported", "--format", "ctranslate2", *LANGUAGES),
     ]

@@ -44,6 +44,7 @@ def trained(config: RunConfig, display: Display) -> Iterator[Report]:
 
         from actors.cluster import connect
         from rlmt.data.examples import tokenize
+        from rlmt.hardware import return_freed_memory
         from rlmt.models.codec import Codec
 
         with display:
@@ -54,6 +55,7 @@ def trained(config: RunConfig, display: Display) -> Iterator[Report]:
         if examples.overlong:
             display.note(f"skipped {examples.overlong:,} training pairs of over {examples.max_tokens} tokens")
         folder.store()
+        return_freed_memory()
         with connect():
             from actors.crew import RayCrew
             from rlmt.pipeline import Pipeline, roles_needed

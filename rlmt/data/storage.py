@@ -28,6 +28,7 @@ def release_pages() -> None:
     """Ends this process's claim on what it has scanned. A page that is needed again comes back from its file."""
     for mapping in _mappings:
         mapping.madvise(mmap.MADV_DONTNEED)
+    pa.default_memory_pool().release_unused()
 
 
 class Batches:
