@@ -133,6 +133,8 @@ def trl_iteration(
     order = sorted(range(len(sources)), key=lambda row: len(sources[row]))
     queries = [torch.tensor(sources[row]) for row in order]
     sampling = {"do_sample": True, "top_k": 0, "temperature": temperature, "max_new_tokens": 3 * len(queries[-1])}
+    # Its update leaves dropout on, which would make the samples longer and slower.
+    trainer.model.eval()
     responses = trainer.generate(queries, batch_size=16, **sampling)
     texts = trainer.tokenizer.batch_decode(responses, skip_special_tokens=True)
     scores = [sentence_bleu(text, [references[row]]).score / 100 for text, row in zip(texts, order, strict=True)]

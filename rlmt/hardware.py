@@ -6,6 +6,7 @@ import platform
 import torch
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
+_NEVER = -1
 
 
 def default_device() -> torch.device:
@@ -43,6 +44,6 @@ def reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        libc.mallopt(_M_TRIM_THRESHOLD, _NEVER)
         # Small freed blocks that are set aside keep the large ones around them from merging.
         libc.mallopt(_M_MXFAST, 0)

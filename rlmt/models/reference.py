@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from rlmt.data.batching import even_parts
-from rlmt.hardware import compute_dtype, default_device
+from rlmt.hardware import compute_dtype, default_device, reuse_freed_memory
 from rlmt.models.card import Card
 from rlmt.models.loading import load_family
 from rlmt.models.policy import Policy, TokenGroup, by_group
@@ -16,6 +16,7 @@ _PASS_TOKENS = {"cpu": 2048, "cuda": 16384}
 
 class FrozenReference:
     def __init__(self, card: Card, precision: str = "auto") -> None:
+        reuse_freed_memory()
         device = default_device()
         family, dtype = load_family(card, device), compute_dtype(precision, device)
         for module in family.model.requires_grad_(False).modules():
