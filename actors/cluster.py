@@ -133,6 +133,7 @@ def _own(folder: str, dashboard: bool) -> Iterator[None]:
             with _environment(elsewhere):
                 context = ray.init(
                     "local",
+                    num_cpus=_allowed_cpus(),
                     include_dashboard=dashboard,
                     runtime_env=_runtime_env(HOME=str(home)),
                     logging_level=logging.WARNING,
@@ -150,6 +151,12 @@ def _own(folder: str, dashboard: bool) -> Iterator[None]:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             psutil.wait_procs(ours, timeout=1)
+
+
+def _allowed_cpus() -> int | None:
+    """Ray reads a container's quota, but not the cores that `taskset` or Slurm has left to this process."""
+    allowed = len(os.sched_getaffinity(0))
+    return allowed if allowed != os.cpu_count() else None
 
 
 def _belongs_to(process: psutil.Process, folder: str) -> bool:

@@ -6,6 +6,7 @@ The same command again resumes. See docs/studies.md.
 import argparse
 import itertools
 import json
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -20,11 +21,16 @@ from rlmt.cli.display import Display
 from rlmt.data.corpus import Corpus
 from rlmt.data.reader import read_corpus
 from rlmt.evaluation.comparison import Estimate, Standing, average, compare
+from rlmt.evaluation.length_penalty import climb
+from rlmt.evaluation.metrics import corpus_score
 from rlmt.evaluation.outputs import Output
 from rlmt.evaluation.translating import translate_corpus
 from rlmt.files import write_text
 from rlmt.models.card import open_model
+from rlmt.models.codec import Codec
 from rlmt.translator import Translator
+
+METRIC = "plain_bleu"
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,25 @@ def train(folder: Path, config: dict[str, Any], settings: dict[str, Any], data: 
         )
     chosen = json.loads(report.read_bytes())["length_penalty"]
     return Trial(folder, settings, chosen["dev"], chosen["value"])
+
+
+def untuned(folder: Path, config: dict[str, Any], data: Path) -> Trial:
+    """The published model, with a length penalty chosen as a run would choose it."""
+    if not (choice := folder / "choice.json").exists():
+        card = open_model(config["model"], config["languages"]["source"], config["languages"]["target"])
+        dev, translator = read_corpus(str(data / config["data"]["dev"]), card.languages), Translator(card)
+
+        def score_at(penalty: float) -> float:
+            codec = Codec(card.searching(length_penalty=penalty))
+            with Display() as display:
+                texts = translate_corpus(dev, codec, translator.candidates, display, f"length penalty {penalty}")
+            return corpus_score(METRIC, texts, dev.references, card.languages.target).value
+
+        penalty, score = climb(score_at, card.search.length_penalty, score_at(card.search.length_penalty))
+        shutil.copytree(card.folder, folder, dirs_exist_ok=True)
+        card.searching(length_penalty=penalty).save(folder)
+        write_text(choice, json.dumps([score, penalty]))
+    return Trial(folder, {}, *json.loads(choice.read_bytes()))
 
 
 def best_trial(folder: Path, config: dict[str, Any], data: Path) -> Trial:
@@ -107,16 +132,16 @@ def main() -> None:
     parser.add_argument("study", type=Path, help="a file from configs/studies")
     parser.add_argument("data", type=Path, help="the folder with its corpora")
     parser.add_argument("output", type=Path)
-    parser.add_argument("--arms", nargs="+", help="only these, beside the start and the control")
-    parser.add_argument("--dev-only", action="store_true", help="train, and leave the test sets unseen")
+    parser.add_argument("--arms", nargs="+", help="train only these, and leave the test sets unseen")
     arguments = parser.parse_args()
     study, output = yaml.safe_load(arguments.study.read_bytes()), arguments.output.resolve()
-    trials = {"start": best_trial(output / "start", study["shared"] | study["start"], arguments.data)}
+    start = study["shared"] | study["start"]
+    trials = {"start": (best_trial if "stages" in start else untuned)(output / "start", start, arguments.data)}
     shared = study["shared"] | {"model": str(trials["start"].folder)}
     for name, arm in study["arms"].items():
-        if name in ("control", *(arguments.arms or study["arms"])):
+        if name in (arguments.arms or study["arms"]):
             trials[name] = best_trial(output / name, shared | arm, arguments.data)
-    if arguments.dev_only:
+    if arguments.arms:
         return
     winner = max(trials.keys() - {"start"}, key=lambda name: trials[name].dev)
     config = {key: value for key, value in (shared | study["arms"][winner]).items() if key != "try"}

@@ -83,18 +83,20 @@ def _own_ppo(pairs: list[tuple[str, str]], steps: int, precision: str) -> list[d
 
 def ppo_iteration(data: Path, rounds: int) -> Iterator[Row | str]:
     own, pairs = translator("bf16"), spread_pairs(data / "newstest2017", PPO_SENTENCES)
+    sampled: list[int] = []
     with process(OLD_PYTHON) as call:
 
-        def trl(precision: str, chosen: list[tuple[str, str]], size: int) -> int:
+        def trl(precision: str, chosen: list[tuple[str, str]], size: int) -> None:
             sources, references = own.codec.encode_sources([pair[0] for pair in chosen]), [pair[1] for pair in chosen]
-            return call("trl_iteration", str(own.card.folder), precision, sources, references, size, TEMPERATURE)
+            sampled.append(
+                call("trl_iteration", str(own.card.folder), precision, sources, references, size, TEMPERATURE)
+            )
 
         trl("bfloat16", [("Yes.", "Ja."), ("No.", "Nein.")], 2)
         size = fastest((4, 8, 16), partial(trl, "bfloat16", spread_pairs(data / "newstest2015", 16)))
+        sampled.clear()
         timings = in_turns({kind: partial(trl, kind, pairs, size) for kind in ("float32", "bfloat16")}, rounds)
     steps = _own_ppo(pairs, rounds + 2, "bf16")
-    tokens = [fmean(step["tokens"] for step in steps), *(each.result for each in timings.values())]
-    require_alike("the count of tokens", tokens, 0.1 * tokens[0])
     seconds = median(step["seconds"] for step in steps)
     for (kind, peer), target in zip(timings.items(), (8, 3), strict=True):
         sides, rates = (f"TRL 0.11.4, {kind}, batches of {size}", "bf16"), (peer.seconds, seconds)
@@ -104,3 +106,6 @@ def ppo_iteration(data: Path, rounds: int) -> Iterator[Row | str]:
         f"{name.removesuffix('_seconds')} {median(step[name] for step in steps) / seconds:.0%}" for name in phases
     )
     yield f"PPO iteration, shares of rlmt's time: {', '.join(shares)}."
+    tokens = fmean(step["tokens"] for step in steps), fmean(sampled)
+    yield f"PPO iteration, tokens sampled: rlmt {tokens[0]:,.0f}, TRL {tokens[1]:,.0f}."
+    require_alike("the count of tokens", tokens, 0.1 * tokens[0])

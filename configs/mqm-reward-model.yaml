@@ -25,7 +25,8 @@ reward_model:
 
 ppo:
   reward: reward_model
-  baseline: rloo
+  samples: 4
+  pretrain_weight: 0.1
   metric: chrf
   batch_sources: 24
   steps: 16

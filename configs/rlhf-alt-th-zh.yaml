@@ -28,7 +28,11 @@ preferences:
 reward_model:
   encoder: google-bert/bert-base-chinese
 
-# The paper gives no values for PPO, so these are rlmt's defaults.
+# The paper gives no values for PPO, so these are cautious ones.
 ppo:
   reward: reward_model
+  baseline: critic
+  samples: 4
+  learning_rate: 2.0e-5
+  pretrain_weight: 0.1
   metric: chrf

@@ -8,6 +8,8 @@ stages: [simcl]
 simcl:
   epochs: 15
   batch_sources: 64
+  objective: hinge
+  regenerate_every: null
   search: {method: diverse_beam, candidates: 32}
   reward: {bleu: 1, guards: false}
   length_alpha: 1.5

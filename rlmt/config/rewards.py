@@ -33,7 +33,7 @@ def _anchor(name: str, folder: Path) -> str:
 class RewardSpec(Section):
     """Written as a name (`chrf`), or as names with weights (`{bleu: 1, comet: 2, guards: false}`)."""
 
-    mix: dict[str, PositiveFloat] = Field({"bleu": 1.0}, min_length=1)
+    mix: dict[str, PositiveFloat] = Field({"bleu": 1.0, "chrf": 1.0}, min_length=1)
     """Rewards and their weights: `bleu`, `chrf`, `comet[:MODEL]`, `reward_model[:FOLDER]` or `MODULE:FUNCTION`."""
     guards: tuple[Guard, ...] = get_args(Guard)
     """The kinds of broken output that score below every fair translation; `false` for none."""

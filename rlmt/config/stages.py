@@ -57,24 +57,23 @@ class Sft(Tuning):
 
 
 class Simcl(Tuning):
-    learning_rate: PositiveFloat = 2e-5
     batch_sources: PositiveInt = 32
     """Sources per step."""
-    search: Search = Search(method="diverse_beam", candidates=8)
+    search: Search = Search(candidates=8)
     """How candidates are made."""
     reward: RewardSpec = RewardSpec()
     """What ranks the candidates."""
-    regenerate_every: PositiveInt | None = None
-    """Steps after which the current model makes new candidates. Unset: the start model's are kept."""
-    objective: Literal["hinge", "risk"] = "hinge"
-    """The paper's ranking loss, or minimum risk training."""
+    regenerate_every: PositiveInt | None = 8
+    """Steps after which the current model makes new candidates. With `null`, the start model's are kept."""
+    objective: Literal["risk", "hinge"] = "risk"
+    """Minimum risk training, or the paper's ranking loss."""
     margin: NonNegativeFloat = 0
     """`hinge`: by how much a candidate must lead a worse one, for each place between them (BRIO)."""
-    sharpness: PositiveFloat = 1
+    sharpness: PositiveFloat = 5
     """`risk`: multiplies the candidates' scores before their softmax."""
-    length_alpha: NonNegativeFloat = 1.5
+    length_alpha: NonNegativeFloat = 1
     """Alpha in the paper's equation 4."""
-    xent_weight: NonNegativeFloat = 1
+    xent_weight: NonNegativeFloat = 0.1
     """Lambda in equation 6. With 0, sources need no reference unless the reward does."""
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)
     """Beta in equation 3."""
@@ -96,17 +95,16 @@ class Simcl(Tuning):
 
 
 class Ppo(Tuning):
-    learning_rate: PositiveFloat = 2e-5
     batch_sources: PositiveInt = 32
     """Sources per rollout."""
-    samples: PositiveInt = 4
+    samples: PositiveInt = 8
     """Samples per source. With several, each reward is taken relative to its source's mean."""
     temperature: PositiveFloat = 0.8
     """Of sampling, and of the policy and reference alike."""
     reward: RewardSpec = RewardSpec()
     """What scores the samples."""
-    baseline: Literal["critic", "rloo", "grpo"] = "critic"
-    """What a reward is compared with: a value head, or the source's other samples. `grpo` scales each group alone."""
+    baseline: Literal["rloo", "grpo", "critic"] = "rloo"
+    """What a reward is compared with: the source's other samples, or a value head, which a single sample gets."""
     passes: PositiveInt = 1
     """Passes over each rollout."""
     minibatches: PositiveInt = 1
@@ -127,10 +125,15 @@ class Ppo(Tuning):
     """Beta: the penalty per token and nat of divergence from the start model. 0 needs no reference model."""
     kl_target: PositiveFloat | None = None
     """Nats per translation towards which `kl_weight` adapts. Unset: it stays fixed."""
-    pretrain_weight: NonNegativeFloat = 0.1
+    pretrain_weight: NonNegativeFloat = 1
     """Gamma: the weight of cross-entropy on the references, where there are any."""
     importance_cap: float = Field(default=2, ge=1)
     """Truncates the weight that corrects for rollout and trainer probabilities differing."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _critic_for_one_sample(cls, value: Any) -> Any:
+        return {"baseline": "critic"} | value if isinstance(value, dict) and value.get("samples") == 1 else value
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

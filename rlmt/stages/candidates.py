@@ -53,6 +53,10 @@ class CandidateStore:
         with self._transaction() as sql:
             sql.executemany("INSERT INTO candidates VALUES (?, ?, ?, ?, ?)", rows)
 
+    def drop_before(self, step: int) -> None:
+        with self._transaction() as sql:
+            sql.execute("DELETE FROM candidates WHERE step < ?", [step])
+
     def get(self, step: int, examples: Sequence[int]) -> list[Ranked]:
         query = "SELECT tokens, texts, rewards FROM candidates WHERE step = ? AND example = ?"
         with self._transaction() as sql:

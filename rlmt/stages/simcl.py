@@ -13,6 +13,7 @@ from rlmt.losses.cross_entropy import smoothed_cross_entropy
 from rlmt.losses.ranking import ranking_loss, risk_loss, sequence_scores
 from rlmt.models.policy import TokenGroup
 from rlmt.stages.candidates import CandidateStore, Ranked
+from rlmt.stages.folder import StageFolder
 from rlmt.stages.protocols import Figures, Trainer
 from rlmt.stages.tuning import TuningStage, Workbench, batches_of_sources
 
@@ -76,6 +77,7 @@ class SimclStage(TuningStage):
             tokens += len(example.target_ids) or fmean(map(len, ranked.tokens))
         figures = trainer.update(groups, partial(simcl_loss, self.settings, self.policy.vocabulary, tokens))
         reward = fmean(reward for ranked in stored for reward in ranked.rewards)
+        figures |= self.reward_counts()
         return figures | {"reward": reward, "tokens": sum(sum(group.lengths) for group in groups)}
 
     def _make_candidates(self, trainer: Trainer, index: int) -> int:
@@ -83,6 +85,7 @@ class SimclStage(TuningStage):
         period = self.settings.regenerate_every or self.steps
         first = index - index % period
         if self._ready_from != first:
+            trainer.from_leader(partial(self._drop_spent_candidates, period))
             steps = range(index, min(first + period, self.steps, index + 2 * self.batches.per_epoch))
             needed = {int(example) for step in steps for example in self.batches[step]}
             missing = sorted(needed - trainer.from_leader(lambda: self._store.examples(first)))
@@ -93,11 +96,13 @@ class SimclStage(TuningStage):
                 trainer.from_leader(partial(self._store_chunk, first, missing[start : start + chunk]))
                 if trainer.is_leader and len(missing) > chunk:
                     self.bench.progress.update("candidates", min(start + chunk, len(missing)), len(missing))
-            if trainer.is_leader and not self.settings.regenerate_every and (counts := self.reward_counts()):
-                listed = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-                self.bench.progress.note(f"simcl: among the candidates, the reward found {listed}")
             self._ready_from = first
         return first
+
+    def _drop_spent_candidates(self, period: int) -> None:
+        """Those since the last checkpoint stay, for a resume."""
+        if saved := StageFolder(self.bench.folder).checkpoint_state():
+            self._store.drop_before(saved["step"] - saved["step"] % period)
 
     def _store_chunk(self, step: int, indices: Sequence[int]) -> None:
         examples = self.bench.examples.take(indices)

@@ -9,6 +9,7 @@ import torch
 
 from actors import snapshots
 from rlmt.errors import UserError
+from rlmt.stages.candidates import CandidateStore
 from rlmt.stages.folder import StageFolder
 from tests.stages.ranks import CASES, TWO_RANKS, run_case
 from tests.training import largest_difference, largest_move, last_weights, run_stage, steps_logged, toy_stage
@@ -83,12 +84,19 @@ def test_dropout_is_the_same_after_a_resume(undisturbed, toy_model, tmp_path):
 
 
 def test_stored_candidates_are_reused_on_resume(toy_model, tmp_path):
-    settings = {"batch_sources": 100, "search": {"candidates": 2}}
+    settings = {"batch_sources": 100, "search": {"candidates": 2}, "regenerate_every": None}
     run_stage(toy_stage("simcl", toy_model, tmp_path / "simcl", steps=2, **settings), tmp_path / "simcl")
     second_epoch = toy_stage("simcl", toy_model, tmp_path / "simcl", steps=4, **settings)
     second_epoch.generate = None
     run_stage(second_epoch, tmp_path / "simcl")
     assert len(steps_logged(tmp_path / "simcl")) == 4
+
+
+def test_candidates_are_dropped_once_no_resume_can_need_them(toy_model, tmp_path):
+    settings = {"batch_sources": 2, "search": {"candidates": 2}, "regenerate_every": 2, "validate_every": 3}
+    run_stage(toy_stage("simcl", toy_model, tmp_path / "simcl", steps=6, **settings), tmp_path / "simcl")
+    # When the last were made, the checkpoint was at step 3, which those of step 2 serve.
+    assert [len(CandidateStore(tmp_path / "simcl").examples(step)) for step in (0, 2, 4)] == [0, 4, 4]
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(undisturbed, toy_model, tmp_path, monkeypatch):

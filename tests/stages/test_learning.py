@@ -55,7 +55,8 @@ def test_sft_loss_is_equation_2(toy_model, tmp_path):
 )
 def test_simcl_loss_is_equation_6(toy_model, tmp_path, search):
     folder = tmp_path / "simcl"
-    stage = toy_stage("simcl", toy_model, folder, steps=1, batch_sources=5, search=search, xent_weight=0.3)
+    paper = {"objective": "hinge", "length_alpha": 1.5, "xent_weight": 0.3}
+    stage = toy_stage("simcl", toy_model, folder, steps=1, batch_sources=5, search=search, **paper)
     run_stage(stage, folder, micro_batch_tokens=200)
     model, examples = AutoModelForSeq2SeqLM.from_pretrained(toy_model), stage.bench.examples.take(stage.batches[0])
     rank = 0
@@ -66,6 +67,23 @@ def test_simcl_loss_is_equation_6(toy_model, tmp_path, search):
     xent = sum(smoothed(model, example, 0.1) for example in examples)
     assert rank > 0
     expected = (rank + 0.3 * xent) / sum(len(example.target_ids) for example in examples)
+    assert steps_logged(folder)[0]["loss"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_default_simcl_loss_is_the_risk_of_each_token_and_cross_entropy(toy_model, tmp_path):
+    folder = tmp_path / "simcl"
+    stage = toy_stage("simcl", toy_model, folder, steps=1, batch_sources=5, search=SAMPLES)
+    run_stage(stage, folder, micro_batch_tokens=200)
+    model, examples = AutoModelForSeq2SeqLM.from_pretrained(toy_model), stage.bench.examples.take(stage.batches[0])
+    risk = 0
+    for example, stored in zip(examples, CandidateStore(folder).get(0, [e.index for e in examples]), strict=True):
+        rewards = dict(zip(map(tuple, stored.tokens), stored.rewards, strict=True))
+        weights = {ids: math.exp(5 * logprobs_of(model, example.source_ids, list(ids)).mean()) for ids in rewards}
+        expected_reward = sum(weights[ids] * rewards[ids] for ids in rewards) / sum(weights.values())
+        risk += (max(rewards.values()) - expected_reward) * fmean(map(len, [*rewards, example.target_ids]))
+    assert risk > 0
+    xent = sum(smoothed(model, example, 0.1) for example in examples)
+    expected = (risk + 0.1 * xent) / sum(len(example.target_ids) for example in examples)
     assert steps_logged(folder)[0]["loss"] == pytest.approx(expected, rel=1e-4)
 
 
@@ -99,11 +117,15 @@ def test_a_skipped_weight_sync_stops_ppo(toy_model, tmp_path):
             {"samples": 6, "batch_sources": 8, "temperature": 1, "passes": 2, "minibatches": 2, "baseline": "critic"},
             True,
         ),
-        ("simcl", {"search": SAMPLES, "batch_sources": 8, "regenerate_every": 2, "xent_weight": 0.01}, True),
+        (
+            "simcl",
+            {"search": SAMPLES, "batch_sources": 8, "regenerate_every": 2, "xent_weight": 0.01, "objective": "hinge"},
+            True,
+        ),
         ("ppo", {"samples": 6, "batch_sources": 8, "temperature": 1, "baseline": "grpo", "kl_weight": 0}, True),
         (
             "simcl",
-            {"search": SAMPLES, "batch_sources": 8, "regenerate_every": 2, "xent_weight": 0, "objective": "risk"},
+            {"search": SAMPLES, "batch_sources": 8, "regenerate_every": 2, "xent_weight": 0},
             True,
         ),
         ("sft", {"batch_tokens": 100}, False),
@@ -119,9 +141,7 @@ def test_a_reward_that_no_reference_shows_is_learned_from_feedback_only(toy_mode
 
 def test_ppo_needs_no_references(toy_model, tmp_path):
     corpus = toy_corpus(20, references=False)
-    run_stage(
-        toy_stage("ppo", toy_model, tmp_path / "ppo", corpus, steps=2, samples=1, baseline="critic"), tmp_path / "ppo"
-    )
+    run_stage(toy_stage("ppo", toy_model, tmp_path / "ppo", corpus, steps=2, samples=1), tmp_path / "ppo")
     assert [step["pretrain_loss"] for step in steps_logged(tmp_path / "ppo")] == [0, 0]
 
 
