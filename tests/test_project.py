@@ -20,6 +20,15 @@ def test_each_recipe_is_a_valid_config(path):
     assert load_config(path).stages
 
 
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/studies/*.yaml")), ids=lambda path: path.name)
+def test_each_arm_of_a_study_is_a_valid_config(path, tmp_path):
+    study = yaml.safe_load(path.read_text())
+    for arm in study["arms"].values():
+        tried = [f"{key}={values[-1]}" for key, values in arm.pop("try", {}).items()]
+        (tmp_path / "arm.yaml").write_text(yaml.safe_dump(study["shared"] | arm | {"model": "start", "output": "run"}))
+        assert load_config(tmp_path / "arm.yaml", tried).stages == arm["stages"]
+
+
 def test_the_configuration_page_is_current():
     script = runpy.run_path(str(ROOT / "docs/write_configuration.py"))
     assert script["PAGE"].read_text() == script["render"](), "run: python docs/write_configuration.py"

@@ -41,7 +41,7 @@ def test_a_mix_is_the_weighted_mean():
 
 
 def test_broken_outputs_score_below_the_worst_fair_one():
-    reward = build_reward(RewardSpec(), LANGUAGES)
+    reward = build_reward(RewardSpec(mix={"bleu": 1}), LANGUAGES)
     cut_off = TextGroup(SOURCE, [REFERENCE], [REFERENCE], [False])
     [worst], broken, [unfinished] = reward.score([group(UNRELATED), group("", SOURCE, REFERENCE * 4), cut_off])
     assert worst == 0 > max(*broken, unfinished)

@@ -50,7 +50,7 @@ def test_the_command_fails_with_one_line(project, override, message):
         ("simcl.search.top_k=3", "top_k and top_p need `method: sample`"),
         ("ppo.learning_rate=-1", "ppo.learning_rate: input should be greater than 0, not -1"),
         ("ppo.clip=.nan", "ppo.clip: input should be a finite number"),
-        ("stages=[sft, dpo]", "stages.1: input should be 'sft'"),
+        ("stages=[sft, grpo]", "stages.1: input should be 'sft'"),
         ("stages=[sft, sft]", "each can run once"),
         ("languages.target=german", "languages.target: 'german' is not a language code"),
         ("languages=en-de", "languages: expected keys and values"),
@@ -77,7 +77,11 @@ def test_values_are_read_as_people_mean_them(project):
     overrides = ["languages.target=no", "ppo.learning_rate=1e-5", "resources.offload=no", "simcl.search.candidates=5"]
     config = load_config(project / "config.yaml", overrides)
     assert (config.languages.target, config.ppo.learning_rate, config.resources.offload) == ("no", 1e-5, False)
-    assert config.simcl.search.method == "diverse_beam"
+    assert config.simcl.search.candidates == 5
+    assert (
+        load_config(project / "config.yaml", ["preferences.search.candidates=5"]).preferences.search.length_penalty
+        == 0.7
+    )
 
 
 def begin(project, *overrides, data=DATA):

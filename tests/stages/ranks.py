@@ -16,7 +16,8 @@ CASES = {
     "simcl": ("simcl", {"batch_sources": 5, "search": {"method": "sample", "candidates": 4}, "regenerate_every": 3}),
     "ppo": (
         "ppo",
-        {"batch_sources": 3, "minibatches": 2, "kl_target": 0.1, "baseline": "critic", "value_learning_rate": 3e-3},
+        {"batch_sources": 3, "minibatches": 2, "kl_target": 0.1, "baseline": "critic", "value_learning_rate": 3e-3}
+        | {"samples": 4, "pretrain_weight": 0.1},
     ),
     "lora": ("ppo", {"batch_sources": 3, "lora": {"rank": 4}, "freeze_layers": 1, "baseline": "rloo"}),
 }

@@ -78,7 +78,9 @@ def test_the_default_simcl_loss_is_the_risk_of_each_token_and_cross_entropy(toy_
     risk = 0
     for example, stored in zip(examples, CandidateStore(folder).get(0, [e.index for e in examples]), strict=True):
         rewards = dict(zip(map(tuple, stored.tokens), stored.rewards, strict=True))
-        weights = {ids: math.exp(5 * logprobs_of(model, example.source_ids, list(ids)).mean()) for ids in rewards}
+        weights = {
+            ids: math.exp(5 * logprobs_of(model, example.source_ids, list(ids)).mean().item()) for ids in rewards
+        }
         expected_reward = sum(weights[ids] * rewards[ids] for ids in rewards) / sum(weights.values())
         risk += (max(rewards.values()) - expected_reward) * fmean(map(len, [*rewards, example.target_ids]))
     assert risk > 0
@@ -122,7 +124,11 @@ def test_a_skipped_weight_sync_stops_ppo(toy_model, tmp_path):
             {"search": SAMPLES, "batch_sources": 8, "regenerate_every": 2, "xent_weight": 0.01, "objective": "hinge"},
             True,
         ),
-        ("ppo", {"samples": 6, "batch_sources": 8, "temperature": 1, "baseline": "grpo", "kl_weight": 0}, True),
+        (
+            "ppo",
+            {"batch_sources": 8, "temperature": 1, "baseline": "grpo", "kl_weight": 0, "pretrain_weight": 0.1},
+            True,
+        ),
         (
             "simcl",
             {"search": SAMPLES, "batch_sources": 8, "regenerate_every": 2, "xent_weight": 0},
