@@ -155,7 +155,7 @@ def _own(folder: str, dashboard: bool) -> Iterator[None]:
 
 def _allowed_cpus() -> int | None:
     """Ray reads a container's quota, but not the cores that `taskset` or Slurm has left to this process."""
-    allowed = len(os.sched_getaffinity(0))
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else None
     return allowed if allowed != os.cpu_count() else None
 
 
