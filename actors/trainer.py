@@ -79,7 +79,7 @@ class DeepSpeedTrainer:
         if not (math.isfinite(totals["loss"]) and 0 <= totals["grad_norm"] < math.inf):
             raise UserError(
                 f"update {self._updates} gave a loss of {totals['loss']} and a gradient norm of {totals['grad_norm']}."
-                " The last checkpoint and the best model are untouched. Try a new run with a lower learning_rate."
+                " The last checkpoint and the best model are untouched. Try a new run with a lower rate."
             )
         return totals
 

@@ -26,6 +26,7 @@ from rlmt.evaluation.metrics import corpus_score
 from rlmt.evaluation.outputs import Output
 from rlmt.evaluation.translating import translate_corpus
 from rlmt.files import write_text
+from rlmt.languages import LanguagePair
 from rlmt.models.card import open_model
 from rlmt.models.codec import Codec
 from rlmt.translator import Translator
@@ -51,6 +52,15 @@ def train(folder: Path, config: dict[str, Any], settings: dict[str, Any], data: 
         )
     chosen = json.loads(report.read_bytes())["length_penalty"]
     return Trial(folder, settings, chosen["dev"], chosen["value"])
+
+
+def thinned_dev(config: dict[str, Any], every: int, data: Path, path: Path) -> dict[str, Any]:
+    """Each trial translates dev four times or more, which can take longer than its training."""
+    dev = read_corpus(str(data / config["data"]["dev"]), LanguagePair(**config["languages"]))
+    pairs = list(zip(dev.sources, dev.references, strict=True))[::every]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_text(path, "".join(json.dumps({"source": source, "target": target}) + "\n" for source, [target] in pairs))
+    return config | {"data": config["data"] | {"dev": str(path)}}
 
 
 def untuned(folder: Path, config: dict[str, Any], data: Path) -> Trial:
@@ -135,16 +145,26 @@ def main() -> None:
     parser.add_argument("--arms", nargs="+", help="train only these, and leave the test sets unseen")
     arguments = parser.parse_args()
     study, output = yaml.safe_load(arguments.study.read_bytes()), arguments.output.resolve()
-    start = study["shared"] | study["start"]
-    trials = {"start": (best_trial if "stages" in start else untuned)(output / "start", start, arguments.data)}
-    shared = study["shared"] | {"model": str(trials["start"].folder)}
+    trials: dict[str, Trial] = {}
+
+    def config_of(arm: dict[str, Any]) -> dict[str, Any]:
+        """An arm starts from the one that it comes `after`, or else from the start."""
+        config = study["shared"] | arm
+        config["data"] = study["shared"]["data"] | config["data"]
+        if "model" not in config:
+            config["model"] = str(trials[config.pop("after", "start")].folder)
+        every = study.get("dev_every")
+        return thinned_dev(config, every, arguments.data, output / "dev.jsonl") if every else config
+
+    start = config_of(study["start"])
+    trials["start"] = (best_trial if "stages" in start else untuned)(output / "start", start, arguments.data)
     for name, arm in study["arms"].items():
         if name in (arguments.arms or study["arms"]):
-            trials[name] = best_trial(output / name, shared | arm, arguments.data)
+            trials[name] = best_trial(output / name, config_of(arm), arguments.data)
     if arguments.arms:
         return
     winner = max(trials.keys() - {"start"}, key=lambda name: trials[name].dev)
-    config = {key: value for key, value in (shared | study["arms"][winner]).items() if key != "try"}
+    config = {key: value for key, value in config_of(study["arms"][winner]).items() if key != "try"}
     for seed in study["further_seeds"]:
         folder = trials[winner].folder.with_name(f"{trials[winner].folder.name}-seed-{seed}")
         trials[f"{winner}, seed {seed}"] = train(

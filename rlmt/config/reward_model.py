@@ -20,3 +20,7 @@ class RewardModelTraining(Training):
     """Passes over the rankings."""
     learning_rate: PositiveFloat = 2e-5
     """AdamW's peak rate for the encoder. The new head learns 100 times as fast."""
+
+    @property
+    def peak_rate(self) -> float:
+        return self.learning_rate

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Discriminator, Field, NonNegativeInt, Tag, model_validator
+from pydantic import Discriminator, Field, NonNegativeInt, Tag, ValidationInfo, field_validator, model_validator
 
 from rlmt.config.data import DataConfig
 from rlmt.config.preferences import Preferences
@@ -42,7 +42,7 @@ class RunConfig(Section):
     """A COMET model whose scores the report adds."""
     resources: Resources = Resources()
     """Where and how it runs."""
-    sft: Sft = Sft()
+    sft: Sft = Field(default=Sft(), validate_default=True)
     """Label-smoothed cross-entropy on the references."""
     simcl: Simcl = Simcl()
     """SimCLNMT: rank candidates as the reward does."""
@@ -54,6 +54,17 @@ class RunConfig(Section):
     """Proximal policy optimisation of the reward."""
     dpo: Dpo = Dpo()
     """Learn from the rankings and post-edits directly."""
+
+    @field_validator("sft")
+    @classmethod
+    def _absolute_rate_for_a_new_model(cls, sft: Sft, info: ValidationInfo) -> Sft:
+        """The size of random weights says nothing about the size that they need."""
+        if (
+            isinstance(info.data.get("model"), Scratch)
+            and not {"learning_rate", "relative_rate"} & sft.model_fields_set
+        ):
+            return sft.model_copy(update={"learning_rate": 3e-4})
+        return sft
 
     @model_validator(mode="after")
     def _stages_make_sense(self) -> Self:

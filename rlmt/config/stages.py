@@ -28,6 +28,10 @@ class Lora(Section):
 
 
 class Tuning(Training):
+    relative_rate: PositiveFloat = 5e-4
+    """AdamW's peak rate for each tensor, as a share of the size (root mean square) of its weights."""
+    learning_rate: PositiveFloat | None = None
+    """Replaces `relative_rate`: one peak rate for all weights."""
     metric: MetricName = "bleu"
     """The dev score that chooses the stage's model. The `plain_` ones take all quotation marks for one."""
     freeze_embeddings: bool = False
@@ -40,6 +44,10 @@ class Tuning(Training):
     """The mean of the weights at this many last validations also competes on dev."""
 
     @property
+    def peak_rate(self) -> float:
+        return self.learning_rate or self.relative_rate
+
+    @property
     def needs_reference_model(self) -> bool:
         """A second, frozen copy of the start model."""
         return False
@@ -47,7 +55,7 @@ class Tuning(Training):
 
 class Sft(Tuning):
     epochs: PositiveFloat = 3
-    learning_rate: PositiveFloat = 3e-4
+    relative_rate: PositiveFloat = 2e-3
     batch_tokens: PositiveInt = 4096
     """Source and target tokens per step."""
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)
@@ -149,7 +157,7 @@ class Ppo(Tuning):
 
 
 class Dpo(Tuning):
-    learning_rate: PositiveFloat = 2e-5
+    relative_rate: PositiveFloat = 1e-4
     objective: Literal["cpo", "dpo"] = "cpo"
     """`cpo` also trains on the best translation, and needs no reference model."""
     beta: PositiveFloat = 0.1

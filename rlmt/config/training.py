@@ -12,8 +12,6 @@ class Training(Section):
     """Passes over the training data."""
     steps: PositiveInt | None = None
     """Replaces `epochs`."""
-    learning_rate: PositiveFloat = 1e-4
-    """AdamW's peak rate."""
     warmup_steps: NonNegativeInt | None = None
     """Steps over which the rate rises from zero. Unset: a tenth of the stage, at most 4,000."""
     schedule: Literal["linear", "constant", "inverse_sqrt"] = "linear"
@@ -28,3 +26,7 @@ class Training(Section):
     """Steps between dev scores, each followed by a checkpoint. Unset: a quarter of the stage, at most 2,000."""
     checkpoint_minutes: NonNegativeFloat = 10
     """A checkpoint is also written when this long has passed without one."""
+
+    @property
+    def peak_rate(self) -> float:
+        raise NotImplementedError

@@ -22,13 +22,13 @@ def stage_steps(settings: Training, steps_per_epoch: int) -> int:
 def learning_rate(settings: Training, index: int, steps: int) -> float:
     warmup = min(steps // 10, 4000) if settings.warmup_steps is None else settings.warmup_steps
     if index < warmup:
-        return settings.learning_rate * (index + 1) / warmup
+        return settings.peak_rate * (index + 1) / warmup
     factors = {
         "constant": 1.0,
         "linear": (steps - index) / (steps - warmup),
         "inverse_sqrt": math.sqrt(max(warmup, 1) / (index + 1)),
     }
-    return settings.learning_rate * factors[settings.schedule]
+    return settings.peak_rate * factors[settings.schedule]
 
 
 class Loop:

@@ -52,7 +52,7 @@ class PpoStage(TuningStage):
 
     def _policy(self, family: Any, dtype: torch.dtype) -> Policy:
         policy = Policy(family, dtype, with_value=self._has_critic)
-        policy.rate_factors = {"value.": self.settings.value_learning_rate / self.settings.learning_rate}
+        policy.rate_factors = {"value.": self.settings.value_learning_rate / self.settings.peak_rate}
         return policy
 
     def _step(self, trainer: Trainer, index: int) -> Figures:

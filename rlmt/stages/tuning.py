@@ -21,6 +21,7 @@ from rlmt.models.card import Card
 from rlmt.models.codec import Codec
 from rlmt.models.loading import load_family, save_translator
 from rlmt.models.policy import Policy, TokenGroup, by_group
+from rlmt.models.rates import weight_sizes
 from rlmt.models.types import Weights
 from rlmt.progress import Progress
 from rlmt.remote import fetch
@@ -69,6 +70,8 @@ class TuningStage:
         family.recompute_layers = recompute_layers
         choose_trainable(family, self.settings)
         self.policy = self._policy(family, dtype)
+        if not self.settings.learning_rate:
+            self.policy.rate_factors |= {f"model.{name}": size for name, size in weight_sizes(family.model).items()}
         return self.policy
 
     def _policy(self, family: Any, dtype: torch.dtype) -> Policy:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from actors.memory import GB, Device, choose_zero, frozen_bytes, trainer_bytes
 from actors.placement import Cluster, Node, plan
 from rlmt.config.resources import Resources
-from rlmt.config.training import Training
+from rlmt.config.stages import Sft
 from rlmt.data.batching import Batches, even_parts
 from rlmt.errors import UserError
 from rlmt.models.size import ModelSize, model_size
@@ -99,5 +99,5 @@ def test_each_epoch_takes_every_row_once_in_a_new_order():
     [("linear", [0.25, 1, 1, 1 / 12]), ("constant", [0.25, 1, 1, 1]), ("inverse_sqrt", [0.25, 1, 0.8**0.5, 0.5])],
 )
 def test_schedules(schedule, expected):
-    training = Training(learning_rate=1, warmup_steps=4, schedule=schedule)
+    training = Sft(learning_rate=1, warmup_steps=4, schedule=schedule)
     assert [learning_rate(training, index, 16) for index in (0, 3, 4, 15)] == pytest.approx(expected)

@@ -10,7 +10,7 @@ from torch import distributed
 from tests.training import join_ranks, run_stage, toy_stage
 
 # Odd sizes give uneven shares, and one source leaves a rank with none. Clipping is on, and depends on the norm.
-COMMON = {"steps": 4, "learning_rate": 1e-3, "max_grad_norm": 0.5, "validate_every": 2}
+COMMON = {"steps": 4, "relative_rate": 1.5e-3, "max_grad_norm": 0.5, "validate_every": 2}
 CASES = {
     "sft": ("sft", {"batch_tokens": 150, "dropout": 0}),
     "simcl": ("simcl", {"batch_sources": 5, "search": {"method": "sample", "candidates": 4}, "regenerate_every": 3}),

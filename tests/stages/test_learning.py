@@ -1,15 +1,18 @@
 """What each stage computes and learns."""
 
 import math
+import shutil
 from statistics import fmean
 
 import pytest
 import torch
 from transformers import AutoModelForSeq2SeqLM
 
+from rlmt.config.run import RunConfig
 from rlmt.config.search import Search
 from rlmt.errors import UserError
 from rlmt.models.card import open_model
+from rlmt.models.rates import weight_sizes
 from rlmt.rewards.rankings import Judged
 from rlmt.stages.candidates import CandidateStore
 from rlmt.stages.folder import StageFolder
@@ -223,3 +226,44 @@ def test_groups_that_tie_are_not_scored(toy_model, tmp_path, references):
     stage._loss = lambda *arguments: seen.extend(arguments[-1]) or loss(*arguments)
     run_stage(stage, tmp_path / "ppo")
     assert sorted(len(episode.targets) for episode in seen) == ([0, 0, 0, 2] if references else [2])
+
+
+@pytest.mark.parametrize("key", ["relative_rate", "learning_rate"])
+def test_each_tensor_moves_in_proportion_to_its_size_unless_a_learning_rate_is_set(toy_model, tmp_path, key):
+    """Adam's first step moves a weight by the rate itself."""
+    model, uneven = AutoModelForSeq2SeqLM.from_pretrained(toy_model), shutil.copytree(toy_model, tmp_path / "uneven")
+    start = {name: parameter.detach() for name, parameter in model.named_parameters()}
+    attention = "encoder.block.0.layer.0.SelfAttention"
+    sizes = {"shared.weight": 20, f"{attention}.q.weight": 0.05, f"{attention}.v.weight": 0.6}
+    for name, size in sizes.items():
+        start[name] *= size / start[name].square().mean().sqrt()
+    model.save_pretrained(uneven)
+    run_stage(toy_stage("sft", uneven, tmp_path / "sft", steps=1, **{key: 0.01}), tmp_path / "sft")
+    moved = last_weights(tmp_path / "sft")
+    for name, size in sizes.items():
+        move = (moved[f"model.{name}"] - start[name]).abs().max().item()
+        assert move == pytest.approx(0.01 * size if key == "relative_rate" else 0.01, rel=0.2)
+
+
+def test_zeros_adapters_and_gains_get_the_rate_of_a_typical_matrix():
+    model = torch.nn.ModuleDict({"layer": torch.nn.Linear(8, 8), "norm": torch.nn.LayerNorm(8)})
+    model["layer"].lora_A = torch.nn.Linear(8, 2, bias=False)
+    torch.nn.init.constant_(model["layer"].weight, 1 / 32)
+    torch.nn.init.constant_(model["layer"].bias, 1e-9)
+    assert weight_sizes(model) == {
+        "layer.weight": 1 / 32,
+        "layer.bias": 1 / 512,
+        "layer.lora_A.weight": 1 / 32,
+        "norm.weight": 1 / 32,
+        "norm.bias": 1 / 32,
+    }
+
+
+@pytest.mark.parametrize(
+    ("model", "sft", "rate"),
+    [({}, None, 3e-4), ({}, {"epochs": 9}, 3e-4), ({}, {"relative_rate": 0.1}, None), ("t5-small", {}, None)],
+)
+def test_a_model_from_nothing_gets_an_absolute_rate(model, sft, rate):
+    keys = {"languages": {"source": "en", "target": "de"}, "data": {"train": "x"}, "output": "y", "stages": ["sft"]}
+    config = RunConfig(model=model, **keys, **({"sft": sft} if sft else {}))
+    assert config.sft.learning_rate == RunConfig(**config.model_dump()).sft.learning_rate == rate
