@@ -59,10 +59,8 @@ class RunConfig(Section):
     @classmethod
     def _absolute_rate_for_a_new_model(cls, sft: Sft, info: ValidationInfo) -> Sft:
         """The size of random weights says nothing about the size that they need."""
-        if (
-            isinstance(info.data.get("model"), Scratch)
-            and not {"learning_rate", "relative_rate"} & sft.model_fields_set
-        ):
+        has_rate = sft.learning_rate or "relative_rate" in sft.model_fields_set
+        if isinstance(info.data.get("model"), Scratch) and not has_rate:
             return sft.model_copy(update={"learning_rate": 3e-4})
         return sft
 
