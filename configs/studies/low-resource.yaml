@@ -16,5 +16,15 @@ arms:
     stages: [simcl]
     simcl: *once
     try: {simcl.relative_rate: [2.0e-3]}
+  hinge:
+    stages: [simcl]
+    simcl: {<<: *once, objective: hinge, xent_weight: 0.3, search: {method: diverse_beam}, regenerate_every: null}
+  ppo:
+    stages: [ppo]
+    ppo: *once
+  control-then-risk:
+    after: control
+    stages: [simcl]
+    simcl: *once
 further_seeds: [1, 2]
 tests: [test]

@@ -28,7 +28,7 @@ class Lora(Section):
 
 
 class Tuning(Training):
-    relative_rate: PositiveFloat = 5e-4
+    relative_rate: PositiveFloat = 1e-3
     """AdamW's peak rate for each tensor, as a share of the size (root mean square) of its weights."""
     learning_rate: PositiveFloat | None = None
     """Replaces `relative_rate`: one peak rate for all weights."""
