@@ -95,7 +95,8 @@ class Pipeline:
                 self._tune(name, folder)
             results[name] = result = folder.result or {}
             if name in TUNING_STAGES:
-                self._current = self._current.at(folder.model)
+                penalty = result["dev"].get("length_penalty", self._current.search.length_penalty)
+                self._current = self._current.at(folder.model).searching(length_penalty=penalty)
                 self._dev_scores = result["dev"]
             if name != "preferences":
                 self._progress.note(_outcome(name, result))
@@ -130,6 +131,7 @@ class Pipeline:
             reference=crew.reference(self._current) if settings.needs_reference_model else None,
             overlap=crew.overlaps,
             start_scores=self._dev_scores,
+            chooses_length_penalty=self._chooses_length_penalty,
         )
         size = model_size(self._current.folder, settings.lora.rank if settings.lora else None)
         if name == "dpo":
@@ -179,11 +181,20 @@ class Pipeline:
         spec = stage_rewards(self._config).get(stage)
         return self._crew.reward(spec, self._run.stage("reward_model").model) if spec else None
 
+    @property
+    def _chooses_length_penalty(self) -> bool:
+        search = self._start.search
+        return not self._config.search and search.method != "sample" and search.candidates > 1
+
     def _choose_length_penalty(self) -> dict[str, Any] | None:
+        """A stage has done so for its last weights, but not for its start or an earlier step."""
         config, card, dev = self._config, self._current, self._inputs.dev
-        if config.search or card.search.method == "sample" or card.search.candidates == 1:
+        if not self._chooses_length_penalty:
             return None
+        assert self._dev_scores
         metric = [getattr(config, name).metric for name in config.stages if name in TUNING_STAGES][-1]
+        if "length_penalty" in self._dev_scores:
+            return {"value": card.search.length_penalty, "metric": metric, "dev": self._dev_scores[metric]}
         generator = self._crew.generator(card)
 
         def score_at(penalty: float) -> float:
@@ -191,7 +202,6 @@ class Pipeline:
             translations = translate_corpus(dev, codec, generator.candidates, self._progress, task)
             return corpus_score(metric, translations, dev.references, config.languages.target).value
 
-        assert self._dev_scores
         penalty, score = climb(score_at, card.search.length_penalty, self._dev_scores[metric])
         self._progress.note(f"length penalty: {penalty}, dev {metric} {score:.2f}")
         self._current = card.searching(length_penalty=penalty)

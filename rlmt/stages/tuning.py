@@ -14,6 +14,7 @@ from rlmt.data.batching import Batches
 from rlmt.data.corpus import Corpus
 from rlmt.data.examples import Example, Examples
 from rlmt.errors import UserError
+from rlmt.evaluation.length_penalty import climb
 from rlmt.evaluation.metrics import corpus_score
 from rlmt.evaluation.translating import translate_corpus
 from rlmt.models.adapters import adapters_off, choose_trainable, translator_weights
@@ -49,6 +50,7 @@ class Workbench:
     overlap: bool = False
     start_scores: Figures | None = None
     """The start's dev scores, if the stage before has measured them."""
+    chooses_length_penalty: bool = False
 
 
 class TuningStage:
@@ -60,7 +62,7 @@ class TuningStage:
         self.steps = stage_steps(settings, batches.per_epoch)
         self.metric: str = settings.metric
         self.state: dict[str, Any] = {"updates": 0}
-        self._codec = Codec(bench.start)
+        self._card = bench.start
         self._pushed: int | None = None
         self._winning_mean: Weights | None = None
 
@@ -111,15 +113,31 @@ class TuningStage:
             return self.bench.start_scores
         self.push_weights(trainer)
         scores, step = trainer.from_leader(self.dev_scores), self.state["updates"]
+        if step == self.steps and self.bench.chooses_length_penalty:
+            scores = trainer.from_leader(lambda: self._at_best_length_penalty(scores))
         if self.settings.average_last == 1 or not step:
             return scores
         recent, weights = RecentWeights(self.bench.folder, self.settings.average_last), self.weights(trainer)
         trainer.from_leader(lambda: recent.add(step, weights))
         return trainer.from_leader(lambda: self._try_mean(recent.mean(), scores)) if step == self.steps else scores
 
+    def _at_best_length_penalty(self, scores: Figures) -> Figures:
+        """At its start's penalty, a better model can lose to that start."""
+        start = self.bench.start
+        found = {start.search.length_penalty: scores}
+
+        def score_at(penalty: float) -> float:
+            self._card = start.searching(length_penalty=penalty)
+            found[penalty] = self.dev_scores()
+            return found[penalty][self.metric]
+
+        penalty, _ = climb(score_at, start.search.length_penalty, scores[self.metric])
+        self._card = start.searching(length_penalty=penalty)
+        return found[penalty] | {"length_penalty": penalty}
+
     def _try_mean(self, mean: Weights, scores: Figures) -> Figures:
         self.bench.generator.load(mean)
-        averaged, metric = self.dev_scores(), self.metric
+        averaged, metric = scores | self.dev_scores(), self.metric
         self.bench.progress.note(f"{self.name}: the mean of the last weights has dev {metric} {averaged[metric]:.2f}")
         if averaged[metric] <= scores[metric]:
             return scores
@@ -127,14 +145,14 @@ class TuningStage:
         return averaged
 
     def dev_scores(self) -> Figures:
-        dev, language = self.bench.dev, self.bench.start.languages.target
-        translations = translate_corpus(dev, self._codec, self.bench.generator.candidates, self.bench.progress, "dev")
+        dev, codec, language = self.bench.dev, Codec(self._card), self._card.languages.target
+        translations = translate_corpus(dev, codec, self.bench.generator.candidates, self.bench.progress, "dev")
         names: list[MetricName] = ["bleu", "chrf", self.settings.metric]
         return {name: corpus_score(name, translations, dev.references, language).value for name in dict.fromkeys(names)}
 
     def export(self, trainer: Trainer, folder: Path) -> None:
         weights = self.weights(trainer)
-        trainer.from_leader(lambda: save_translator(self.policy.family, weights, self.bench.start, folder))
+        trainer.from_leader(lambda: save_translator(self.policy.family, weights, self._card, folder))
 
     def generate(self, examples: Sequence[Example], search: Search, step: int) -> list[list[Candidate]]:
         seeds = [(self.bench.seed, step, example.index) for example in examples]

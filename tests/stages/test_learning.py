@@ -16,7 +16,7 @@ from rlmt.models.rates import weight_sizes
 from rlmt.rewards.rankings import Judged
 from rlmt.stages.candidates import CandidateStore
 from rlmt.stages.folder import StageFolder
-from rlmt.translator import Translator
+from rlmt.translator import Candidate, Translator
 from tests.engine.oracles import logits_along, logprobs_of
 from tests.training import (
     favourite_share,
@@ -182,6 +182,22 @@ def test_the_start_is_kept_when_no_step_beats_it(toy_model, tmp_path):
     assert StageFolder(folder).result["step"] == 0
     kept, start = (AutoModelForSeq2SeqLM.from_pretrained(model).state_dict() for model in (folder / "model", toy_model))
     torch.testing.assert_close(kept, start, atol=0, rtol=0)
+
+
+def test_the_last_weights_compete_at_their_own_length_penalty(toy_model, tmp_path):
+    """Here the tuned model translates well only at 1.4, and worse than its start at 1."""
+    folder, references = tmp_path / "sft", dict(toy_pairs(12, seed=1))
+    stage = toy_stage("sft", toy_model, folder, bench={"chooses_length_penalty": True}, steps=1, metric="chrf")
+
+    def candidates(sentences, search):
+        words = 2 if not stage.state["updates"] else 99 if search.length_penalty == 1.4 else 1
+        return [[Candidate([], [], True, " ".join(references[each].split()[:words]))] for each in sentences]
+
+    stage.bench.generator.candidates = candidates
+    run_stage(stage, folder)
+    result = StageFolder(folder).result
+    assert (result["step"], result["dev"]["chrf"], result["dev"]["length_penalty"]) == (1, 100, 1.4)
+    assert open_model(folder / "model").search.length_penalty == 1.4
 
 
 def test_the_mean_of_the_last_weights_is_kept_when_it_wins(toy_model, tmp_path):
