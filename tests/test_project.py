@@ -26,6 +26,7 @@ def test_each_arm_of_a_study_is_a_valid_config(path, tmp_path):
     for arm in study["arms"].values():
         assert arm.pop("after", "start") in ["start", *study["arms"]]
         tried = [f"{key}={values[-1]}" for key, values in arm.pop("try", {}).items()]
+        arm["data"] = study["shared"]["data"] | arm.get("data", {})
         (tmp_path / "arm.yaml").write_text(yaml.safe_dump(study["shared"] | arm | {"model": "start", "output": "run"}))
         assert load_config(tmp_path / "arm.yaml", tried).stages == arm["stages"]
 

@@ -26,5 +26,5 @@ arms:
     after: control
     stages: [simcl]
     simcl: *once
-further_seeds: [1, 2]
+further_seeds: []
 tests: [test]
