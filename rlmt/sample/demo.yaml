@@ -1,5 +1,5 @@
 # What `rlmt demo` runs; it adds `data` and `output`.
-# simcl's rate and its weight on the references are ten times the defaults: the sample is small, and its style is new.
+# simcl's rate and its weight on the references are well above the defaults: the sample is small, and its style is new.
 model: google-t5/t5-small
 languages: {source: en, target: de}
 stages: [simcl, ppo]
