@@ -54,10 +54,10 @@ class Tuning(Training):
 
 
 class Sft(Tuning):
-    epochs: PositiveFloat = 3
+    epochs: PositiveFloat = 2
     relative_rate: PositiveFloat = 2e-3
-    batch_tokens: PositiveInt = 4096
-    """Source and target tokens per step."""
+    batch_tokens: PositiveInt | None = None
+    """Source and target tokens per step. Unset: a 128th of the corpus, from 1,024 to 4,096."""
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)
     """Probability that is spread over the other tokens."""
     dropout: float = Field(default=0.1, ge=0, lt=1)

@@ -20,7 +20,9 @@ class SftStage(TuningStage):
     def __init__(self, settings: Sft, bench: Workbench) -> None:
         rows = usable_rows(bench.examples, needs_references=True)
         sizes = (bench.examples.source_lengths + bench.examples.target_lengths)[rows]
-        super().__init__(settings, bench, Batches(rows, sizes, settings.batch_tokens, bench.seed))
+        # In large batches, a small corpus is over before the model has moved.
+        tokens = settings.batch_tokens or min(max(int(sizes.sum()) // 128, 1024), 4096)
+        super().__init__(settings, bench, Batches(rows, sizes, tokens, bench.seed))
 
     def _step(self, trainer: Trainer, index: int) -> Figures:
         examples = self.bench.examples.take(self.batches[index])

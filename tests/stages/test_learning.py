@@ -53,6 +53,13 @@ def test_sft_loss_is_equation_2(toy_model, tmp_path):
     assert steps_logged(tmp_path / "sft")[0]["loss"] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize(("pairs", "batch_tokens"), [(1_000, 1024), (25_000, None), (60_000, 4096)])
+def test_the_default_sft_batch_follows_the_corpus(toy_model, tmp_path, pairs, batch_tokens):
+    stage = toy_stage("sft", toy_model, tmp_path / "sft", corpus=toy_corpus(pairs))
+    tokens = stage.bench.examples.source_lengths.sum() + stage.bench.examples.target_lengths.sum()
+    assert stage.batches.per_epoch == pytest.approx(tokens / batch_tokens if batch_tokens else 128, abs=1)
+
+
 @pytest.mark.parametrize(
     "search", [{"method": "diverse_beam"}, {"method": "sample"}, {"method": "sample", "top_k": 10}]
 )
