@@ -43,13 +43,16 @@ class Trial:
 
 
 def train(folder: Path, config: dict[str, Any], settings: dict[str, Any], data: Path) -> Trial:
+    config, file = config | {"output": str(folder)}, folder.with_name(f"{folder.name}.yaml")
     if not (report := folder / "report.json").exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
-        write_text(file := folder.with_name(f"{folder.name}.yaml"), yaml.safe_dump(config | {"output": str(folder)}))
+        write_text(file, yaml.safe_dump(config))
         overrides = [f"{key}={json.dumps(value)}" for key, value in settings.items()]
         subprocess.run(
             [sys.executable, "-m", "rlmt", "train", file, *overrides], cwd=data, stdout=sys.stderr, check=True
         )
+    elif yaml.safe_load(file.read_bytes()) != config:
+        sys.exit(f"{folder} was trained from another start or with other settings: remove it, or rename the arm")
     chosen = json.loads(report.read_bytes())["length_penalty"]
     return Trial(folder, settings, chosen["dev"], chosen["value"])
 
@@ -137,6 +140,38 @@ def print_table(trials: dict[str, Trial], tests: dict[str, Corpus], language: st
         print(f"| {' | '.join(cells)} |")
 
 
+class Study:
+    def __init__(self, file: Path, data: Path, output: Path) -> None:
+        self.plan, self._data, self._output = yaml.safe_load(file.read_bytes()), data, output.resolve()
+        start = self._config(self.plan["start"])
+        self.trials = {"start": (best_trial if "stages" in start else untuned)(self._output / "start", start, data)}
+
+    def best(self, name: str) -> Trial:
+        """An arm starts from the one that it comes `after`, or else from the start."""
+        if name not in self.trials:
+            arm = self.plan["arms"][name]
+            config = self._config(arm) | {"model": str(self.best(arm.get("after", "start")).folder)}
+            self.trials[name] = best_trial(self._output / name, config, self._data)
+        return self.trials[name]
+
+    def reseeded(self, name: str, seed: int) -> Trial:
+        """The arm's chosen settings with another seed, which the arms that it comes after get too."""
+        chosen = self.best(name)
+        if name == "start":
+            return chosen
+        arm = self.plan["arms"][name]
+        config = self._config(arm) | {"model": str(self.reseeded(arm.get("after", "start"), seed).folder), "seed": seed}
+        config.pop("try", None)
+        return train(chosen.folder.with_name(f"{chosen.folder.name}-seed-{seed}"), config, chosen.settings, self._data)
+
+    def _config(self, arm: dict[str, Any]) -> dict[str, Any]:
+        shared = self.plan["shared"]
+        config = shared | arm | {"data": shared["data"] | arm.get("data", {})}
+        config.pop("after", None)
+        every = self.plan.get("dev_every")
+        return thinned_dev(config, every, self._data, self._output / "dev.jsonl") if every else config
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", type=Path, help="a file from configs/studies")
@@ -144,35 +179,15 @@ def main() -> None:
     parser.add_argument("output", type=Path)
     parser.add_argument("--arms", nargs="+", help="train only these, and leave the test sets unseen")
     arguments = parser.parse_args()
-    study, output = yaml.safe_load(arguments.study.read_bytes()), arguments.output.resolve()
-    trials: dict[str, Trial] = {}
-
-    def config_of(arm: dict[str, Any]) -> dict[str, Any]:
-        """An arm starts from the one that it comes `after`, or else from the start."""
-        config = study["shared"] | arm
-        config["data"] = study["shared"]["data"] | config["data"]
-        if "model" not in config:
-            config["model"] = str(trials[config.pop("after", "start")].folder)
-        every = study.get("dev_every")
-        return thinned_dev(config, every, arguments.data, output / "dev.jsonl") if every else config
-
-    start = config_of(study["start"])
-    trials["start"] = (best_trial if "stages" in start else untuned)(output / "start", start, arguments.data)
-    for name, arm in study["arms"].items():
-        if name in (arguments.arms or study["arms"]):
-            trials[name] = best_trial(output / name, config_of(arm), arguments.data)
+    study = Study(arguments.study, arguments.data, arguments.output)
+    arms = {name: study.best(name) for name in arguments.arms or study.plan["arms"]}
     if arguments.arms:
         return
-    winner = max(trials.keys() - {"start"}, key=lambda name: trials[name].dev)
-    config = {key: value for key, value in config_of(study["arms"][winner]).items() if key != "try"}
-    for seed in study["further_seeds"]:
-        folder = trials[winner].folder.with_name(f"{trials[winner].folder.name}-seed-{seed}")
-        trials[f"{winner}, seed {seed}"] = train(
-            folder, config | {"seed": seed}, trials[winner].settings, arguments.data
-        )
-    languages = open_model(trials["start"].folder).languages
-    tests = {name: read_corpus(str(arguments.data / name), languages) for name in study["tests"]}
-    print_table(trials, tests, languages.target)
+    winner = max(arms, key=lambda name: arms[name].dev)
+    seeds = {f"{winner}, seed {seed}": study.reseeded(winner, seed) for seed in study.plan["further_seeds"]}
+    languages = open_model(study.best("start").folder).languages
+    tests = {name: read_corpus(str(arguments.data / name), languages) for name in study.plan["tests"]}
+    print_table({"start": study.best("start")} | arms | seeds, tests, languages.target)
 
 
 if __name__ == "__main__":

@@ -11,14 +11,11 @@ arms:
   control:
     stages: [sft]
     sft: {<<: *once, epochs: 2, batch_tokens: 1024}
-    try: {sft.relative_rate: [2.0e-3]}
+    try: {sft.relative_rate: [2.0e-3, 6.0e-3]}
   risk:
     stages: [simcl]
     simcl: *once
     try: {simcl.relative_rate: [2.0e-3]}
-  hinge:
-    stages: [simcl]
-    simcl: {<<: *once, objective: hinge, xent_weight: 0.3, search: {method: diverse_beam}, regenerate_every: null}
   ppo:
     stages: [ppo]
     ppo: *once
@@ -26,5 +23,36 @@ arms:
     after: control
     stages: [simcl]
     simcl: *once
-further_seeds: []
+  control-then-risk-then-ppo:
+    after: control-then-risk
+    stages: [ppo]
+    ppo: *once
+  # No people ranked these sentences, so chrF does, and the reward model learns from that.
+  learned-reward:
+    stages: [preferences, reward_model, ppo]
+    preferences: {sources: 1500, ranked_by: metric, search: {method: sample, top_k: 10, candidates: 4}}
+    reward_model: {layers: 4, frozen_layers: 2, epochs: 1, learning_rate: 1.0e-4, validate_every: 1000}
+    ppo: {<<: *once, samples: 4, reward: reward_model}
+
+  # SimCLNMT's ranking loss. First the paper's setting, at the rate that its warm-up reaches, for 1 of its 15 epochs.
+  paper:
+    data: {limit: 2000}
+    stages: [simcl]
+    simcl:
+      <<: &ranking {<<: *once, objective: hinge, regenerate_every: null}
+      learning_rate: 2.4e-5
+      length_alpha: 1.5
+      xent_weight: 1
+      dropout: 0.1
+      reward: bleu
+      search: {method: diverse_beam, candidates: 32}
+  hinge:
+    stages: [simcl]
+    simcl: &hinge {<<: *ranking, xent_weight: 0.3, search: {method: diverse_beam}}
+  hinge-sampling: {stages: [simcl], simcl: {<<: *hinge, search: {method: sample}}}
+  hinge-top-10: {stages: [simcl], simcl: {<<: *hinge, search: {method: sample, top_k: 10}}}
+  hinge-alone: {stages: [simcl], simcl: {<<: *hinge, xent_weight: 0}}
+  hinge-4: {stages: [simcl], simcl: {<<: *hinge, search: {method: diverse_beam, candidates: 4}}}
+  hinge-16: {stages: [simcl], simcl: {<<: *hinge, search: {method: diverse_beam, candidates: 16}}}
+further_seeds: [1, 2]
 tests: [test]

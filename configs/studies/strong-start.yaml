@@ -11,5 +11,14 @@ arms:
   control:
     stages: [sft]
     sft: {<<: &once {metric: plain_bleu, validate_every: 1000}, epochs: 1}
+  risk:
+    data: {limit: 2000}
+    stages: [simcl]
+    simcl: *once
+  control-then-risk:
+    after: control
+    data: {limit: 3000}
+    stages: [simcl]
+    simcl: *once
 further_seeds: []
 tests: [newstest2014, newstest2017]
