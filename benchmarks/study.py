@@ -29,6 +29,7 @@ from rlmt.files import write_text
 from rlmt.languages import LanguagePair
 from rlmt.models.card import open_model
 from rlmt.models.codec import Codec
+from rlmt.stages.journal import read_journal
 from rlmt.translator import Translator
 
 METRIC = "plain_bleu"
@@ -108,6 +109,16 @@ def translations(trial: Trial, corpus: Corpus, greedy: bool) -> Output:
     return Output(json.loads(path.read_bytes()))
 
 
+def _dev(trial: Trial) -> str:
+    """A run that lost to its start hands that on, which would hide by how much it lost."""
+    report = trial.folder / "report.json"
+    if report.exists():
+        name, result = list(json.loads(report.read_bytes())["stages"].items())[-1]
+        if not result["step"]:
+            return f"{trial.dev:.2f} (rejected: {read_journal(trial.folder / name)[-1][f'dev_{METRIC}']:.2f})"
+    return f"{trial.dev:.2f}"
+
+
 def _change(estimate: Estimate) -> str:
     return "" if estimate.p_value is None else f"{estimate.change:+.2f} (p = {estimate.p_value:.3f})"
 
@@ -130,7 +141,7 @@ def print_table(trials: dict[str, Trial], tests: dict[str, Corpus], language: st
         cells = [
             name,
             ", ".join(f"{key.rpartition('.')[2]} {value}" for key, value in trial.settings.items()),
-            f"{trial.length_penalty:g} | {trial.dev:.2f}",
+            f"{trial.length_penalty:g} | {_dev(trial)}",
             *(f"{each.scores['plain_bleu'].value:.2f} ({each.scores['bleu'].value:.2f})" for each in to_start[name]),
             f"{start['plain_chrf'].value:.2f} ({start['chrf'].value:.2f})",
             _change(start["plain_bleu"]),

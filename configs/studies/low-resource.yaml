@@ -12,6 +12,10 @@ arms:
     stages: [sft]
     sft: {<<: *once, epochs: 2, batch_tokens: 1024}
     try: {sft.relative_rate: [2.0e-3, 6.0e-3]}
+  # As many passes over the data as control-then-risk has.
+  control-3-epochs:
+    stages: [sft]
+    sft: {<<: *once, epochs: 3, batch_tokens: 1024, relative_rate: 1.0e-3}
   risk:
     stages: [simcl]
     simcl: *once
@@ -27,12 +31,21 @@ arms:
     after: control-then-risk
     stages: [ppo]
     ppo: *once
+  control-then-risk-then-light-ppo:
+    after: control-then-risk
+    stages: [ppo]
+    ppo: {<<: *once, pretrain_weight: 0.1}
   # No people ranked these sentences, so chrF does, and the reward model learns from that.
   learned-reward:
     stages: [preferences, reward_model, ppo]
-    preferences: {sources: 1500, ranked_by: metric, search: {method: sample, top_k: 10, candidates: 4}}
+    preferences: &by-chrf {sources: 1500, ranked_by: metric, search: {method: sample, top_k: 10, candidates: 4}}
     reward_model: {layers: 4, frozen_layers: 2, epochs: 1, learning_rate: 1.0e-4, validate_every: 1000}
     ppo: {<<: *once, samples: 4, reward: reward_model}
+  cpo:
+    stages: [preferences, dpo]
+    preferences: *by-chrf
+    dpo: *once
+    try: {dpo.relative_rate: [1.0e-4, 1.0e-3]}
 
   # SimCLNMT's ranking loss. First the paper's setting, at the rate that its warm-up reaches, for 1 of its 15 epochs.
   paper:
