@@ -120,7 +120,9 @@ def _dev(trial: Trial) -> str:
 
 
 def _change(estimate: Estimate) -> str:
-    return "" if estimate.p_value is None else f"{estimate.change:+.2f} (p = {estimate.p_value:.3f})"
+    if estimate.p_value is None:
+        return ""
+    return f"{estimate.change:+.2f} (p {'< 0.001' if estimate.p_value < 0.001 else f'= {estimate.p_value:.3f}'})"
 
 
 def print_table(trials: dict[str, Trial], tests: dict[str, Corpus], language: str) -> None:

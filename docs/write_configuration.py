@@ -13,14 +13,14 @@ PAGE = Path(__file__).with_name("configuration.md")
 INTRODUCTION = """# Configuration
 
 A config is a YAML file with five required keys. `key=value` after the file's name replaces any setting, as in
-`rlmt train news.yaml ppo.samples=8`. Relative paths start from the working directory. An unknown key is an error.
+`rlmt train news.yaml simcl.epochs=2`. Relative paths start from the working directory. An unknown key is an error.
 
 ```yaml
 model: google-t5/t5-small
 languages: {source: en, target: de}
 data: {train: [memory.tmx, extra.tsv], dev: newstest2013, test: newstest2014}
 output: runs/news
-stages: [sft, simcl, ppo]
+stages: [sft, simcl]
 ```
 
 The tables come from the schema, by `python docs/write_configuration.py`.

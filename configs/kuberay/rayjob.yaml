@@ -9,7 +9,7 @@ data:
     languages: {source: lo, target: zh}
     data: {train: s3://my-bucket/corpora/memory.tmx}
     output: s3://my-bucket/runs/lo-zh
-    stages: [sft, simcl, ppo]
+    stages: [sft, simcl]
     resources:
       trainer: {count: 2, gpus: 1}
       rollout: {gpus: 1}
