@@ -163,7 +163,7 @@ class Study:
         """An arm starts from the one that it comes `after`, or else from the start."""
         if name not in self.trials:
             arm = self.plan["arms"][name]
-            config = self._config(arm) | {"model": str(self.best(arm.get("after", "start")).folder)}
+            config = {"model": str(self.best(arm.get("after", "start")).folder)} | self._config(arm)
             self.trials[name] = best_trial(self._output / name, config, self._data)
         return self.trials[name]
 
@@ -173,7 +173,9 @@ class Study:
         if name == "start":
             return chosen
         arm = self.plan["arms"][name]
-        config = self._config(arm) | {"model": str(self.reseeded(arm.get("after", "start"), seed).folder), "seed": seed}
+        config = (
+            {"model": str(self.reseeded(arm.get("after", "start"), seed).folder)} | self._config(arm) | {"seed": seed}
+        )
         config.pop("try", None)
         return train(chosen.folder.with_name(f"{chosen.folder.name}-seed-{seed}"), config, chosen.settings, self._data)
 
