@@ -21,7 +21,7 @@ test-cluster: .venv/dev.installed
 # Needs no setup, so that it runs wherever torch and transformers are.
 test-gpu:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'no GPU'"
-	$(PYTHON) -m pytest tests/engine
+	$(PYTHON) -m pytest tests/decoding/test_decoding.py tests/models/test_scoring.py tests/losses
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

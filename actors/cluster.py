@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from rlmt.errors import UserError
+from rlmt.common.errors import UserError
 
 _PRIVATE = {
     # Despite its name, this keeps every Ray port on 127.0.0.1.
@@ -77,7 +77,7 @@ def _send_rays_output_to_stderr() -> None:
 
 
 def _runtime_env(**variables: str) -> dict[str, object]:
-    return {"worker_process_setup_hook": "rlmt.imports.prepare_imports", "env_vars": variables}
+    return {"worker_process_setup_hook": "rlmt.common.imports.prepare_imports", "env_vars": variables}
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from vllm.distributed.weight_transfer.base import ParamMeta, WeightSource
 from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo, NCCLTrainerWeightTransferEngine
 from vllm.utils.network_utils import get_open_port
 
-from rlmt.hardware import default_device
+from rlmt.common.hardware import default_device
 from rlmt.models.types import Weights
 
 Call = Callable[..., None]

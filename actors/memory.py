@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from actors.zero import EngineOptions
+from rlmt.common.errors import UserError
 from rlmt.config.resources import Resources
-from rlmt.errors import UserError
 from rlmt.models.size import ModelSize
 
 GB = 1 << 30

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from actors.memory import Device
+from rlmt.common.errors import UserError
 from rlmt.config.resources import Resources, Role
-from rlmt.errors import UserError
 
 # Roles mostly take turns, so each reserves next to nothing and computes on all of its node's cores.
 _TOKEN_CPUS = 0.05

@@ -13,18 +13,18 @@ import ray
 from actors.placement import Seats
 from actors.roles import Recipe, ReferenceActor, RewardActor, RolloutActor
 from actors.survey import on_node
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair
 from rlmt.config.rewards import RewardSpec
 from rlmt.config.search import Search
 from rlmt.data.batching import even_parts
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair
 from rlmt.models.card import Card
 from rlmt.models.policy import TokenGroup
 from rlmt.models.reference import FrozenReference
 from rlmt.models.types import Weights
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward
-from rlmt.translator import Candidate, Seed, Translator
+from rlmt.translation.translator import Candidate, Seed, Translator
 
 _CLASSES = {"rollout": RolloutActor, "reward": RewardActor, "reference": ReferenceActor}
 _BUCKET_BYTES = 1 << 28

@@ -6,12 +6,12 @@ from functools import partial
 
 import ray
 
-from actors.board import Board
+from actors.progress import Board
 from actors.worker import settle_in
 from actors.zero import EngineOptions
-from rlmt.errors import UserError
-from rlmt.remote import fetch
-from rlmt.stages.folder import StageFolder
+from rlmt.common.errors import UserError
+from rlmt.common.remote import fetch
+from rlmt.training.folder import StageFolder
 
 
 def run_rank(
@@ -22,7 +22,7 @@ def run_rank(
     os.environ.setdefault("DS_ACCELERATOR", "cuda" if ray.get_gpu_ids() else "cpu")
     from actors.pools import transport_clock
     from actors.trainer import DeepSpeedTrainer
-    from rlmt.stages.loop import Loop
+    from rlmt.training.loop import Loop
 
     stage = ray.get(stored_stage)
     # No restart would mend these.

@@ -7,9 +7,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.memory import GB, Device
 from actors.placement import Cluster, Node
+from rlmt.common.errors import UserError
+from rlmt.common.remote import address
 from rlmt.config.resources import Resources
-from rlmt.errors import UserError
-from rlmt.remote import address
 
 
 def survey(settings: Resources) -> Cluster:

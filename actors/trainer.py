@@ -12,11 +12,11 @@ from torch import Tensor, distributed, nn
 
 from actors.snapshots import load_moments, load_parameters, save_snapshot, whole_parameters
 from actors.zero import EngineOptions, start_engine
+from rlmt.common.errors import UserError
+from rlmt.common.hardware import compute_dtype, default_device, reuse_freed_memory
 from rlmt.data.batching import even_parts
-from rlmt.errors import UserError
-from rlmt.hardware import compute_dtype, default_device, reuse_freed_memory
 from rlmt.models.types import Weights
-from rlmt.stages.protocols import Figures, Item, Result, Stage
+from rlmt.training.protocols import Figures, Item, Result, Stage
 
 
 class DeepSpeedTrainer:

@@ -7,15 +7,15 @@ from concurrent.futures import Future, wait
 
 import ray
 
-from actors.board import Board
 from actors.placement import Seats
+from actors.progress import Board
 from actors.rank import run_rank
 from actors.zero import EngineOptions
-from rlmt.errors import UserError
-from rlmt.progress import Progress
-from rlmt.remote import fetch
-from rlmt.stages.folder import StageFolder
-from rlmt.stages.protocols import Stage
+from rlmt.common.errors import UserError
+from rlmt.common.progress import Progress
+from rlmt.common.remote import fetch
+from rlmt.training.folder import StageFolder
+from rlmt.training.protocols import Stage
 
 
 def train_stage(

@@ -3,11 +3,11 @@
 import importlib.util
 from functools import partial
 
-from rlmt.errors import UserError
+from rlmt.common.errors import UserError
 from rlmt.models.card import Card
 from rlmt.models.codec import Codec
 from rlmt.models.framing import ENCODER_DECODERS
-from rlmt.translator import Translator
+from rlmt.translation.translator import Translator
 
 
 def choose_engine(card: Card, wish: str = "auto") -> str:

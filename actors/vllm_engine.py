@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlmt.common.hardware import compute_dtype, default_device
 from rlmt.decoding.beam import BeamSearch
 from rlmt.decoding.engine import Engine
 from rlmt.decoding.prefixes import Prefixes
 from rlmt.decoding.request import Hypothesis, Request
-from rlmt.hardware import compute_dtype, default_device
 from rlmt.models.codec import Codec
 from rlmt.models.types import Weights
 

@@ -20,7 +20,7 @@ import psutil
 OURS = """
 import sys
 from rlmt.data.reader import read_corpus
-from rlmt.languages import language_pair
+from rlmt.common.languages import language_pair
 print(len(read_corpus(sys.argv[1], language_pair("en", "de"))))
 """
 DATASETS = "import sys, tempfile, datasets; datasets.disable_progress_bars(); cache = tempfile.TemporaryDirectory(); "

@@ -9,10 +9,10 @@ import sacrebleu
 from harness import MODEL, OLD_PYTHON, Row, Timing, fastest, in_turns, process, require_alike, spread_pairs
 
 from rlmt.config.search import Search
-from rlmt.config.service import ServedModel
 from rlmt.models.card import open_model
-from rlmt.text.engine import Job, TextTranslator
-from rlmt.translator import Translator
+from rlmt.translation.engine import Job, TextTranslator
+from rlmt.translation.service import ServedModel
+from rlmt.translation.translator import Translator
 
 CANDIDATES = 32
 TOP_10 = Search(method="sample", candidates=CANDIDATES, top_k=10)

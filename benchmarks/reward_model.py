@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from rlmt.common.languages import language_pair
 from rlmt.config.rewards import RewardSpec
 from rlmt.data.lines import read_lines
-from rlmt.languages import language_pair
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward
 

@@ -17,8 +17,8 @@ from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 from sacrebleu.tokenizers.tokenizer_re import TokenizerRegexp
 
+from rlmt.common.languages import language_pair
 from rlmt.config.rewards import RewardSpec
-from rlmt.languages import language_pair
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward
 

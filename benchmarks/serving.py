@@ -21,9 +21,9 @@ from ray import serve
 from starlette.requests import Request
 
 from actors.cluster import connect
-from rlmt.config.service import OpenedModel, ServedModel
 from rlmt.models.card import Card, open_model
 from rlmt.text.sentences import sentence_spans
+from rlmt.translation.service import OpenedModel, ServedModel
 from serve.application import application, published
 
 MODEL = "google-t5/t5-small"
@@ -103,7 +103,7 @@ def row(name: str, answers: dict[str, str], seconds: float, latencies: list[floa
 
 def offline(model: OpenedModel, paragraphs: list[str], sentences: list[str]) -> tuple[float, dict[str, str]]:
     """What `rlmt translate` runs, without its start-up."""
-    from rlmt.text.engine import Job, TextTranslator
+    from rlmt.translation.engine import Job, TextTranslator
 
     translator = TextTranslator(model)
     expected = dict(zip(sentences, (result.text for result in translator.run(Job(sentences))), strict=True))

@@ -16,9 +16,9 @@ import torch
 import transformers
 from harness import HEADER, Row, fastest, in_turns, require_alike
 
+from rlmt.common.hardware import compute_dtype, default_device, reuse_freed_memory
 from rlmt.decoding.decoder import Decoder
 from rlmt.decoding.request import Request
-from rlmt.hardware import compute_dtype, default_device, reuse_freed_memory
 from rlmt.losses.ranking import ranking_loss, sequence_scores
 from rlmt.models.families import family_of
 from rlmt.models.frozen import FrozenModel

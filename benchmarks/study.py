@@ -18,6 +18,8 @@ import rlmt  # noqa: F401  # isort: skip  # Before torch, as in any run.
 import yaml
 
 from rlmt.cli.display import Display
+from rlmt.common.files import write_text
+from rlmt.common.languages import LanguagePair
 from rlmt.data.corpus import Corpus
 from rlmt.data.reader import read_corpus
 from rlmt.evaluation.comparison import Estimate, Standing, average, compare
@@ -25,12 +27,10 @@ from rlmt.evaluation.length_penalty import climb
 from rlmt.evaluation.metrics import corpus_score
 from rlmt.evaluation.outputs import Output
 from rlmt.evaluation.translating import translate_corpus
-from rlmt.files import write_text
-from rlmt.languages import LanguagePair
 from rlmt.models.card import open_model
 from rlmt.models.codec import Codec
-from rlmt.stages.journal import read_journal
-from rlmt.translator import Translator
+from rlmt.training.metrics import read_journal
+from rlmt.translation.translator import Translator
 
 METRIC = "plain_bleu"
 

@@ -14,7 +14,7 @@ from harness import MODEL, OLD_PYTHON, Row, fastest, in_turns, process, require_
 
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.overlap import SentenceBleu
-from rlmt.stages.journal import read_journal
+from rlmt.training.metrics import read_journal
 
 PPO_SENTENCES, TEMPERATURE = 64, 0.8
 

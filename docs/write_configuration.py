@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from rlmt.config.loading import section_class
 from rlmt.config.run import RunConfig
+from rlmt.run.config import section_class
 
 PAGE = Path(__file__).with_name("configuration.md")
 INTRODUCTION = """# Configuration

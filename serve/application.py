@@ -9,8 +9,8 @@ from fastapi import FastAPI
 from ray import serve
 from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 
-from rlmt.config.service import OpenedModel
-from rlmt.languages import LanguagePair
+from rlmt.common.languages import LanguagePair
+from rlmt.translation.service import OpenedModel
 from serve.api.access import key_digest
 from serve.api.app import build_app
 from serve.api.models import Route
@@ -22,7 +22,7 @@ _REQUESTS_PER_REPLICA = 128
 _WAITING_REQUESTS = 256
 _SECONDS_TO_FINISH = 900
 # Ray turns `worker_process_setup_hook` into this variable for a whole job only, and `serve deploy` has no job of ours.
-_IMPORT_HOOK = {WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "rlmt.imports.prepare_imports"}
+_IMPORT_HOOK = {WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "rlmt.common.imports.prepare_imports"}
 
 
 @serve.ingress()

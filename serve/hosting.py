@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rlmt.errors import UserError
+from rlmt.common.errors import UserError
 
 # Serve's controller calls a part of Ray that is deprecated, and would say so at each start.
 _QUIET_CONTROLLER = {"runtime_env": {"env_vars": {"PYTHONWARNINGS": "ignore::DeprecationWarning"}}}

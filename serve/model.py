@@ -5,10 +5,10 @@ import sys
 
 from ray.serve import metrics
 
-from rlmt.config.service import OpenedModel
-from rlmt.data.preferences import Origin, PostEdit, PreferenceDatabase
+from rlmt.preferences import Origin, PostEdit, PreferenceDatabase
 from rlmt.text.document import Translation
 from rlmt.text.sentences import sentence_pairs
+from rlmt.translation.service import OpenedModel
 
 
 class Model:
@@ -17,7 +17,7 @@ class Model:
         import torch
 
         from actors.translators import choose_engine, open_translator
-        from rlmt.text.engine import Job, TextTranslator
+        from rlmt.translation.engine import Job, TextTranslator
         from serve.worker import Worker
 
         self._languages, self._feedback, self._job = model.card.languages, model.feedback, Job

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 import torch
 
 from rlmt.text.document import Translation
-from rlmt.text.engine import Job, TextTranslator
+from rlmt.translation.engine import Job, TextTranslator
 
 _log = logging.getLogger("ray.serve")
 

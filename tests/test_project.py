@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rlmt.config.loading import load_config
+from rlmt.run.config import load_config
 
 ROOT = Path(__file__).parents[1]
 RUN_CONFIGS = [path for path in sorted(ROOT.glob("configs/*.yaml")) if "stages" in yaml.safe_load(path.read_text())]
@@ -44,9 +44,10 @@ def test_links_between_pages_lead_somewhere():
 
 def test_the_gpu_tests_and_benchmark_need_only_torch_and_transformers():
     others = ["pydantic", "langcodes", "sacrebleu", "pyarrow", "ray", "deepspeed", "peft", "rich", "hypothesis"]
+    tests = re.search(r"-m pytest (tests/.*)", (ROOT / "Makefile").read_text())[1].split()
     program = f"""import sys, pytest
 sys.modules.update(dict.fromkeys({others}))
 sys.path.insert(0, "benchmarks")
 import shapes
-sys.exit(pytest.main(["--collect-only", "--disable-plugin-autoload", "-qq", "tests/engine"]))"""
+sys.exit(pytest.main(["--collect-only", "--disable-plugin-autoload", "-qq", *{tests}]))"""
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)

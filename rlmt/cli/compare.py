@@ -11,18 +11,18 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from rlmt.cli.display import Display
+from rlmt.common.errors import UserError
+from rlmt.common.progress import Progress
 from rlmt.config.preferences import Llm
-from rlmt.config.service import OpenedModel, ServedModel
-from rlmt.data.preferences import PreferenceDatabase
-from rlmt.data.preferences.drafts import Generate, model_version, stored_drafts
-from rlmt.data.preferences.queue import EVERYONE, Queue, Request
-from rlmt.data.preferences.sample import sample_sources
 from rlmt.data.reader import read_corpus
-from rlmt.errors import UserError
 from rlmt.evaluation.pairwise import LEGEND, comparison_items, differs, summarise, table
 from rlmt.llm.assistant import Assistant, check_llm, describe
 from rlmt.llm.judge import judge
-from rlmt.progress import Progress
+from rlmt.preferences import PreferenceDatabase
+from rlmt.preferences.drafts import Generate, model_version, stored_drafts
+from rlmt.preferences.queue import EVERYONE, Queue, Request
+from rlmt.preferences.sample import sample_sources
+from rlmt.translation.service import OpenedModel, ServedModel
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +65,7 @@ def _labels(names: list[str]) -> list[str]:
 def _translate(model: OpenedModel, sources: list[str], database: PreferenceDatabase, progress: Progress) -> list[str]:
     @cache
     def load() -> Generate:
-        from rlmt.text.engine import Job, TextTranslator
+        from rlmt.translation.engine import Job, TextTranslator
 
         translator = TextTranslator(model)
         return lambda batch: [[each.text] for each in translator.run(Job(batch))]

@@ -5,11 +5,11 @@ import json
 import sys
 from itertools import chain
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import language_pair
 from rlmt.data.corpus import Corpus
 from rlmt.data.reader import read_corpus
 from rlmt.data.report import report, short_form, tokenizer_losses
-from rlmt.errors import UserError
-from rlmt.languages import language_pair
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

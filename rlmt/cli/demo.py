@@ -8,9 +8,9 @@ from pathlib import Path
 import rlmt
 from rlmt.cli.display import Display
 from rlmt.cli.train import trained
-from rlmt.config.loading import load_config
-from rlmt.config.service import ServedModel
 from rlmt.evaluation.report import Report
+from rlmt.run.config import load_config
+from rlmt.translation.service import ServedModel
 
 _SAMPLE = Path(rlmt.__file__).parent / "sample"
 _QUERY = "You can unlock a bike at any station with your pass."

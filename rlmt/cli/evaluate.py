@@ -8,8 +8,8 @@ from datetime import datetime
 from pathlib import Path
 
 from rlmt.cli.display import Display
+from rlmt.common.errors import UserError
 from rlmt.data.reader import read_corpus
-from rlmt.errors import UserError
 from rlmt.evaluation.comparison import compare
 from rlmt.evaluation.metrics import comet_reward
 from rlmt.evaluation.outputs import Output, run_test
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
             f"cannot write the report to {folder}: {error.strerror}; choose a folder with --report"
         ) from None
 
-    from rlmt.translator import Translator
+    from rlmt.translation.translator import Translator
 
     scorer = build_reward(comet, languages) if comet else None
     outputs: dict[str, dict[str, Output]] = {test: {} for test in tests}

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from rlmt.cli.translate import add_language_options
-from rlmt.errors import UserError
+from rlmt.common.errors import UserError
 from rlmt.models.card import open_model
 
 
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError("exporting needs CTranslate2: pip install ctranslate2")
     card = open_model(arguments.model, arguments.source, arguments.target)
 
-    from rlmt.export import export_ctranslate2
+    from rlmt.translation.export import export_ctranslate2
 
     export_ctranslate2(card, folder)
     print(f"wrote {folder}; its framing.json has the prompt and tags to put around a sentence", file=sys.stderr)

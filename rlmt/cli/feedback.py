@@ -5,10 +5,10 @@ import shlex
 import sys
 from pathlib import Path
 
-from rlmt.config.service import ServedModel
-from rlmt.data.preferences import Origin, PostEdit, PreferenceDatabase
+from rlmt.common.errors import UserError
 from rlmt.data.reader import read_corpus
-from rlmt.errors import UserError
+from rlmt.preferences import Origin, PostEdit, PreferenceDatabase
+from rlmt.translation.service import ServedModel
 
 _STORED_AT_ONCE = 2000
 
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     corrected = 0
     if new:
         from rlmt.cli.display import Display
-        from rlmt.text.engine import Job, TextTranslator
+        from rlmt.translation.engine import Job, TextTranslator
 
         translator, origin = TextTranslator(model), Origin("person", Path(arguments.corpus).name)
         for start in range(0, len(new), _STORED_AT_ONCE):

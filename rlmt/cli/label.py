@@ -6,9 +6,9 @@ import socket
 import sys
 from pathlib import Path
 
-from rlmt.data.preferences import PreferenceDatabase
-from rlmt.data.preferences.queue import Queue
-from rlmt.errors import UserError
+from rlmt.common.errors import UserError
+from rlmt.preferences import PreferenceDatabase
+from rlmt.preferences.queue import Queue
 from serve.hosting import claim_port, hosted
 from serve.label.links import fingerprint, tokens
 

@@ -7,8 +7,8 @@ import signal
 import sys
 
 from rlmt import __version__
-from rlmt.errors import UserError
-from rlmt.imports import prepare_imports
+from rlmt.common.errors import UserError
+from rlmt.common.imports import prepare_imports
 
 COMMANDS = {
     "demo": "tune, evaluate and query a real model on the built-in sample",

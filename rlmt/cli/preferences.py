@@ -5,11 +5,11 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from rlmt.data.preferences import FILE_NAME, PreferenceDatabase
-from rlmt.data.preferences.exchange import open_preferences, pair_lines, scored_lines, store
-from rlmt.data.preferences.queue import Queue
-from rlmt.errors import UserError
-from rlmt.languages import language_pair
+from rlmt.common.errors import UserError
+from rlmt.common.languages import language_pair
+from rlmt.preferences import FILE_NAME, PreferenceDatabase
+from rlmt.preferences.exchange import open_preferences, pair_lines, scored_lines, store
+from rlmt.preferences.queue import Queue
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

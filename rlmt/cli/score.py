@@ -7,10 +7,10 @@ from pathlib import Path
 import yaml
 from pydantic import ValidationError
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import language_pair
 from rlmt.config.rewards import RewardSpec
 from rlmt.data.reader import read_corpus, read_lines
-from rlmt.errors import UserError
-from rlmt.languages import language_pair
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward, check_reward, needs_references
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from rlmt.cli.translate import add_model_options, served_model
-from rlmt.config.service import Service
-from rlmt.errors import UserError
-from rlmt.imports import prepare_imports
+from rlmt.common.errors import UserError
+from rlmt.common.imports import prepare_imports
+from rlmt.translation.service import Service
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

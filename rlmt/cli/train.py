@@ -6,11 +6,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from rlmt.cli.display import Display
-from rlmt.config.loading import load_config
 from rlmt.config.run import RunConfig
 from rlmt.evaluation.report import Report
-from rlmt.inputs import open_start, read_inputs, stage_rewards
-from rlmt.run import RunFolder
+from rlmt.run.config import load_config
+from rlmt.run.folder import RunFolder
+from rlmt.run.inputs import open_start, read_inputs, stage_rewards
 from rlmt.stages.preferences import RankingsNeeded
 
 
@@ -43,9 +43,9 @@ def trained(config: RunConfig, display: Display) -> Iterator[Report]:
         start = open_start(config, inputs, folder.start)
 
         from actors.cluster import connect
-        from rlmt.data.examples import tokenize
-        from rlmt.hardware import return_freed_memory
+        from rlmt.common.hardware import return_freed_memory
         from rlmt.models.codec import Codec
+        from rlmt.training.examples import tokenize
 
         with display:
             codec = Codec(start)
@@ -57,8 +57,8 @@ def trained(config: RunConfig, display: Display) -> Iterator[Report]:
         folder.store()
         return_freed_memory()
         with connect():
-            from actors.crew import RayCrew
-            from rlmt.pipeline import Pipeline, roles_needed
+            from actors.backend import RayCrew
+            from rlmt.run.pipeline import Pipeline, roles_needed
 
             parts = [name for spec in stage_rewards(config).values() for name in spec.mix]
             neural_reward = bool(config.comet) or any(name.startswith(("comet", "reward_model")) for name in parts)

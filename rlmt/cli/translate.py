@@ -10,8 +10,8 @@ from typing import Any, cast
 
 from pydantic import ValidationError
 
-from rlmt.config.service import ServedModel
-from rlmt.errors import UserError
+from rlmt.common.errors import UserError
+from rlmt.translation.service import ServedModel
 
 _BLOCK_BYTES = 1 << 20
 
@@ -77,7 +77,7 @@ def run(arguments: argparse.Namespace) -> None:
         for first, lines in _blocks(cast(BufferedIOBase, stream), "standard input" if is_piped else arguments.file):
             # Only now, so that a file in another encoding is refused at once.
             from rlmt.cli.display import Display
-            from rlmt.text.engine import Job, TextTranslator
+            from rlmt.translation.engine import Job, TextTranslator
 
             translator = translator or TextTranslator(model)
             with Display() as display:

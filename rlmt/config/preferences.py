@@ -15,9 +15,9 @@ from pydantic import (
     model_validator,
 )
 
+from rlmt.common.section import Section
 from rlmt.config.rewards import RewardSpec
 from rlmt.config.search import Search
-from rlmt.config.section import Section
 
 _UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 _PAPER_SEARCH: dict[str, Any] = {"candidates": 2, "length_penalty": 0.7}

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from rlmt.config.section import Section
+from rlmt.common.section import Section
 
 
 class Role(Section):

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from rlmt.config.section import Section
+from rlmt.common.section import Section
 
 Guard = Literal["empty", "unfinished", "looping", "copied", "wrong_script", "wrong_size"]
 

@@ -4,15 +4,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Discriminator, Field, NonNegativeInt, Tag, ValidationInfo, field_validator, model_validator
 
+from rlmt.common.languages import LanguagePair
+from rlmt.common.section import Section
 from rlmt.config.data import DataConfig
 from rlmt.config.preferences import Preferences
 from rlmt.config.resources import Resources
 from rlmt.config.reward_model import RewardModelTraining
 from rlmt.config.scratch import Scratch
 from rlmt.config.search import Search
-from rlmt.config.section import Section
 from rlmt.config.stages import Dpo, Ppo, Sft, Simcl
-from rlmt.languages import LanguagePair
 
 StageName = Literal["sft", "simcl", "preferences", "reward_model", "ppo", "dpo"]
 

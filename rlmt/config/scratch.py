@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import PositiveInt, model_validator
 
-from rlmt.config.section import Section
+from rlmt.common.section import Section
 
 
 class Scratch(Section):

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from rlmt.config.section import Section
+from rlmt.common.section import Section
 
 
 class Search(Section):

@@ -12,9 +12,9 @@ from pydantic import (
     model_validator,
 )
 
+from rlmt.common.section import Section
 from rlmt.config.rewards import RewardSpec
 from rlmt.config.search import Search
-from rlmt.config.section import Section
 from rlmt.config.training import Training
 
 MetricName = Literal["bleu", "chrf", "plain_bleu", "plain_chrf"]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from rlmt.common.languages import LanguagePair, base_language, english_name
 from rlmt.data.corpus import Corpus
-from rlmt.languages import LanguagePair, base_language, english_name
 
 _WINDOW = 50
 _MAX_SHIFT = 3

@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import langcodes
 
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair, base_language, closeness
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair, base_language, closeness
 
 _SOURCE_WORDS = {"source", "src", "original"}
 _TARGET_WORDS = {"target", "tgt", "trg", "reference", "references", "ref", "refs", "translation"}

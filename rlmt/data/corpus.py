@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlmt.common.errors import UserError
 from rlmt.data.storage import Batches
-from rlmt.errors import UserError
 
 SCHEMA = pa.schema(
     {

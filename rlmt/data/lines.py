@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from rlmt.errors import UserError
+from rlmt.common.errors import UserError
 
 MAX_LINE = 1 << 20
 """Bytes in a line or segment. Anything longer is a file without line ends, not a sentence."""

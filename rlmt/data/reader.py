@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair
+from rlmt.common.remote import fetch_corpus, is_remote
 from rlmt.data.columns import side
 from rlmt.data.corpus import BATCH_ROWS, SCHEMA, Corpus, Reading
 from rlmt.data.formats import Rows, aligned, delimited, named, records
 from rlmt.data.lines import MAX_LINE, read_lines, too_long
 from rlmt.data.storage import Batches, map_batches, write_batches
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair
-from rlmt.remote import fetch_corpus, is_remote
 
 __all__ = ["read_corpus", "read_lines"]
 

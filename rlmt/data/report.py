@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlmt.common.languages import LanguagePair
 from rlmt.data.checks import lengths, warnings
 from rlmt.data.corpus import Corpus
 from rlmt.data.keys import Keys
-from rlmt.languages import LanguagePair
 
 _ODD_RATIO = 3
 _SHOWN_CHARACTERS = 12

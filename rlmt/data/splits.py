@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair
 from rlmt.config.data import DataConfig
 from rlmt.data.checks import warnings
 from rlmt.data.corpus import Corpus
 from rlmt.data.keys import Keys
 from rlmt.data.reader import read_corpus
 from rlmt.data.report import short_form
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair
 
 
 @dataclass(frozen=True)

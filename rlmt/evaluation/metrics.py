@@ -7,15 +7,12 @@ from pathlib import Path
 
 from sacrebleu.metrics import BLEU, CHRF
 
+from rlmt.common.languages import bleu_tokenizer
 from rlmt.config.rewards import RewardSpec
 from rlmt.config.stages import MetricName
-from rlmt.languages import script
 from rlmt.text.forms import readers_form
 
 _PLAIN_QUOTES = str.maketrans(dict.fromkeys("„“”‟«»", '"') | dict.fromkeys("‚‘’‛‹›", "'"))
-
-# Spaces do not mark words in these scripts, and sacreBLEU's word splitters for them need a download.
-_BY_CHARACTER = {"Jpan", "Kore", "Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Lana", "Yiii"}
 
 
 @dataclass(frozen=True)
@@ -23,14 +20,6 @@ class Score:
     value: float
     """From 0 to 100."""
     signature: str
-
-
-def bleu_tokenizer(language: str) -> str:
-    """The name of the sacreBLEU tokenizer that suits text in this language."""
-    written_in = script(language)
-    if written_in in ("Hans", "Hant", "Hani"):
-        return "zh"
-    return "char" if written_in in _BY_CHARACTER else "13a"
 
 
 def comet_reward(model: str) -> RewardSpec:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from rlmt.common.progress import Progress
 from rlmt.config.search import Search
 from rlmt.data.corpus import Corpus
 from rlmt.evaluation.statistics import spearman
 from rlmt.evaluation.translating import Candidates, translate_corpus
 from rlmt.models.codec import Codec
-from rlmt.progress import Progress
+from rlmt.preferences.rankings import pairwise_accuracy
 from rlmt.rewards.base import Reward, TextGroup
 from rlmt.rewards.overlap import SentenceBleu
-from rlmt.rewards.rankings import pairwise_accuracy
 from rlmt.text.forms import readers_form
 
 _ORDERED_SOURCES, _ORDERED_CANDIDATES, _ORDERED_TOKENS = 100, 8, 128

@@ -9,8 +9,8 @@ from statistics import NormalDist, fmean
 
 from tabulate import tabulate
 
-from rlmt.data.preferences import Candidate, Item, Origin, Ranking
-from rlmt.data.preferences.records import CRITERIA
+from rlmt.preferences import Candidate, Item, Origin, Ranking
+from rlmt.preferences.records import CRITERIA
 
 _Z = NormalDist().inv_cdf(0.975)
 LEGEND = (

@@ -10,8 +10,8 @@ import jinja2
 import regex
 from tabulate import tabulate
 
+from rlmt.common.files import write_record, write_text
 from rlmt.evaluation.comparison import Estimate, Standing, Verdict, average, verdict
-from rlmt.files import write_record, write_text
 from rlmt.text.patterns import UNSPACED
 
 FORMAT = 1

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from rlmt.common.errors import UserError
+from rlmt.common.progress import Progress
 from rlmt.config.search import Search
 from rlmt.data.corpus import Corpus
-from rlmt.errors import UserError
 from rlmt.models.codec import Codec
-from rlmt.progress import Progress
-from rlmt.text.pipeline import translate_texts
+from rlmt.translation.pipeline import translate_texts
 
 if TYPE_CHECKING:
-    from rlmt.translator import Candidate
+    from rlmt.translation.translator import Candidate
 
 Candidates = Callable[[Sequence[str], Search], Sequence[Sequence["Candidate"]]]
 _CHUNK = 1024

@@ -4,15 +4,15 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair
+from rlmt.common.progress import Progress
 from rlmt.config.preferences import Llm
-from rlmt.data.preferences import Origin, PreferenceDatabase
-from rlmt.data.preferences.records import digest
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair
 from rlmt.llm.answer import Answer, Keep
 from rlmt.llm.templates import Prompts
 from rlmt.models.card import locate_model
-from rlmt.progress import Progress
+from rlmt.preferences import Origin, PreferenceDatabase
+from rlmt.preferences.records import digest
 
 
 class Assistant:

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 import openai
 
+from rlmt.common.errors import UserError
 from rlmt.config.preferences import Llm
-from rlmt.errors import UserError
 from rlmt.llm.answer import Answer, Keep
 
 _FAILURES_IN_A_ROW = 8

@@ -6,10 +6,10 @@ from itertools import combinations, permutations
 
 import regex
 
-from rlmt.data.preferences import Item, Ranking
-from rlmt.data.preferences.records import CRITERIA, QUESTIONS
 from rlmt.llm.answer import Answer
 from rlmt.llm.assistant import Assistant
+from rlmt.preferences import Item, Ranking
+from rlmt.preferences.records import CRITERIA, QUESTIONS
 
 _VERDICT = regex.compile(r"\W*(?:translation )?(a|b|tie)\W*", regex.IGNORECASE)
 _FOR_THE_FIRST = {"a": 1, "tie": 0, "b": -1}

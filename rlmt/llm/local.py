@@ -3,8 +3,8 @@
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from rlmt.common.errors import UserError
 from rlmt.config.preferences import Llm
-from rlmt.errors import UserError
 from rlmt.llm.answer import Answer, Keep
 from rlmt.models.card import locate_model
 

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import regex
 
-from rlmt.data.preferences import Candidate, Item, Origin
-from rlmt.data.preferences.records import distinct
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair, script
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair, script
 from rlmt.llm.answer import Answer
 from rlmt.llm.assistant import Assistant, describe
+from rlmt.preferences import Candidate, Item, Origin
+from rlmt.preferences.records import distinct
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.guards import Guard, Guards
 from rlmt.rewards.overlap import SentenceChrf

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from string import Template
 
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair, english_name
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair, english_name
 
 _BUILT_IN = Path(__file__).parent / "prompts"
 _ALWAYS_KNOWN = {"source_language", "target_language", "source", "reference"}

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from torch import nn
 
+from rlmt.common.errors import UserError
 from rlmt.config.stages import Lora, Tuning
-from rlmt.errors import UserError
 from rlmt.models.family import Family
 from rlmt.models.types import Weights
 

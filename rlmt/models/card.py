@@ -9,14 +9,14 @@ import huggingface_hub
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 from pydantic import ValidationError
 
+from rlmt.common.errors import UserError
+from rlmt.common.files import read_json, read_record, write_record
+from rlmt.common.languages import LanguagePair, language_pair
+from rlmt.common.remote import fetch, local_path
+from rlmt.common.section import Section
 from rlmt.config.search import Search
-from rlmt.config.section import Section
-from rlmt.errors import UserError
-from rlmt.files import read_json, read_record, write_record
-from rlmt.languages import LanguagePair, language_pair
 from rlmt.models.codec import Codec
 from rlmt.models.framing import ENCODER_DECODERS, default_prompt
-from rlmt.remote import fetch, local_path
 
 CARD_FILE = "rlmt.json"
 CARD_FORMAT = 1

@@ -9,7 +9,7 @@ import transformers
 from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from rlmt.errors import UserError
+from rlmt.common.errors import UserError
 from rlmt.models.family import DecoderLayout, Family, KeysAndValues, Layout
 from rlmt.models.packed import PackedForest
 from rlmt.models.tree import build_forest

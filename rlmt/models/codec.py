@@ -7,8 +7,8 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from rlmt import __version__
-from rlmt.errors import UserError
-from rlmt.files import read_json
+from rlmt.common.errors import UserError
+from rlmt.common.files import read_json
 from rlmt.models.framing import ENCODER_DECODERS, Framing, frame
 from rlmt.text.forms import readers_form
 from rlmt.text.masking import Masker

@@ -7,8 +7,8 @@ from typing import Any
 import langcodes
 import regex
 
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair, base_language, english_name, script
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair, base_language, english_name, script
 from rlmt.models.types import Specials
 
 ENCODER_DECODERS = ("t5", "mt5", "marian", "m2m_100", "mbart")

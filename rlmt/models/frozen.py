@@ -8,7 +8,7 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor, nn
 
-from rlmt.hardware import has_int8, uses_onednn
+from rlmt.common.hardware import has_int8, uses_onednn
 from rlmt.models.family import Family
 from rlmt.models.types import Weights
 

@@ -7,7 +7,7 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
-from rlmt.errors import UserError
+from rlmt.common.errors import UserError
 from rlmt.models.card import Card
 from rlmt.models.codec import Codec
 from rlmt.models.families import family_of

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from rlmt.common.hardware import compute_dtype, default_device, reuse_freed_memory
 from rlmt.data.batching import even_parts
-from rlmt.hardware import compute_dtype, default_device, reuse_freed_memory
 from rlmt.models.card import Card
 from rlmt.models.loading import load_family
 from rlmt.models.policy import Policy, TokenGroup, by_group

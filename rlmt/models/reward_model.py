@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.utils import logging
 
-from rlmt.errors import UserError
+from rlmt.common.errors import UserError
 
 _HEAD_FILE = "head.safetensors"
 _USUAL_POSITIONS = 512

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import sentencepiece
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair, base_language
 from rlmt.config.scratch import Scratch
 from rlmt.data.corpus import Corpus
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair, base_language
 
 _VOCABULARY_PAIRS = 1_000_000
 _END, _UNKNOWN = 0, 1

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlmt.files import read_json
+from rlmt.common.files import read_json
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from collections import Counter
 from pathlib import Path
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair
 from rlmt.config.rewards import RewardSpec, split_reward_name
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair
 from rlmt.rewards.base import Reward
 from rlmt.rewards.comet_checkpoint import find_checkpoint
 from rlmt.rewards.function import FunctionReward

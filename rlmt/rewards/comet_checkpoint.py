@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from rlmt.errors import UserError
+from rlmt.common.errors import UserError
 
 DEFAULT_MODEL = "Unbabel/wmt22-comet-da"
 _SETTINGS, _WEIGHTS = "hparams.yaml", "checkpoints/model.ckpt"

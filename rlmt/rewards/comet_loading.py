@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from rlmt.errors import UserError
+from rlmt.common.errors import UserError
 from rlmt.rewards.comet_checkpoint import CometCheckpoint
 
 

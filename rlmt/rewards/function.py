@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlmt.errors import UserError
+from rlmt.common.errors import UserError
 from rlmt.rewards.base import TextGroup, by_group
 
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import regex
 
+from rlmt.common.languages import LanguagePair, base_language, script
 from rlmt.config.rewards import Guard
-from rlmt.languages import LanguagePair, base_language, script
 from rlmt.rewards.base import TextGroup
 from rlmt.text.loops import is_looping
 from rlmt.text.patterns import PROTECTED, may_be_protected

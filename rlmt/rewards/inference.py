@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from rlmt.hardware import default_device
+from rlmt.common.hardware import default_device
 
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
 

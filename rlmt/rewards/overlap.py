@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sacrebleu.metrics import BLEU, CHRF
 
-from rlmt.evaluation.metrics import bleu_tokenizer
+from rlmt.common.languages import bleu_tokenizer
 from rlmt.rewards.base import TextGroup, by_group
 
 Integers = NDArray[np.int64]

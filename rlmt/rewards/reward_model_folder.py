@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, PositiveFloat, ValidationError
 
-from rlmt.errors import UserError
-from rlmt.files import read_record, write_record
-from rlmt.languages import LanguagePair, base_language
+from rlmt.common.errors import UserError
+from rlmt.common.files import read_record, write_record
+from rlmt.common.languages import LanguagePair, base_language
 
 _FILE = "reward_model.json"
 _FORMAT = 1

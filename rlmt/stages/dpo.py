@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlmt.common.errors import UserError
 from rlmt.config.stages import Dpo
 from rlmt.data.batching import Batches
-from rlmt.errors import UserError
 from rlmt.losses.preference import cpo_loss, dpo_loss
 from rlmt.models.codec import Codec
 from rlmt.models.policy import TokenGroup
-from rlmt.rewards.rankings import Judged
-from rlmt.stages.protocols import Figures, Trainer
-from rlmt.stages.tuning import TuningStage, Workbench
+from rlmt.preferences.rankings import Judged
+from rlmt.training.policy_stage import TuningStage, Workbench
+from rlmt.training.protocols import Figures, Trainer
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlmt.common.errors import UserError
 from rlmt.config.search import Search
 from rlmt.config.stages import Ppo
-from rlmt.errors import UserError
 from rlmt.losses import ppo
 from rlmt.models.policy import Policy, TokenGroup, by_group
-from rlmt.stages.episodes import Episode, column, estimate_advantages, fill
-from rlmt.stages.protocols import Figures, Trainer
-from rlmt.stages.tuning import TuningStage, Workbench, batches_of_sources
+from rlmt.training.experience import Episode, column, estimate_advantages, fill
+from rlmt.training.policy_stage import TuningStage, Workbench, batches_of_sources
+from rlmt.training.protocols import Figures, Trainer
 
 # Mean exp(|rollout - trainer log-prob|). Rounding in bf16 stays below this; weights that did not arrive do not.
 _BROKEN_SYNC = 1.05

@@ -7,20 +7,20 @@ from itertools import chain, combinations, islice
 from pathlib import Path
 from statistics import fmean
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair
+from rlmt.common.progress import Progress
 from rlmt.config.preferences import Preferences
 from rlmt.data.corpus import Corpus
-from rlmt.data.preferences import Candidate, Item, Origin, PreferenceDatabase, Ranking
-from rlmt.data.preferences.drafts import Generate, model_version, stored_drafts
-from rlmt.data.preferences.exchange import open_preferences, store
-from rlmt.data.preferences.queue import Queue, Request
-from rlmt.data.preferences.records import distinct
-from rlmt.data.preferences.sample import sample_sources
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair
 from rlmt.llm.assistant import Assistant, check_llm, describe
 from rlmt.llm.judge import judge
 from rlmt.llm.refine import refine
-from rlmt.progress import Progress
+from rlmt.preferences import Candidate, Item, Origin, PreferenceDatabase, Ranking
+from rlmt.preferences.drafts import Generate, model_version, stored_drafts
+from rlmt.preferences.exchange import open_preferences, store
+from rlmt.preferences.queue import Queue, Request
+from rlmt.preferences.records import distinct
+from rlmt.preferences.sample import sample_sources
 from rlmt.rewards.base import Reward, TextGroup
 from rlmt.rewards.overlap import SentenceChrf
 

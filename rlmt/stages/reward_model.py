@@ -11,21 +11,21 @@ import torch
 from torch import Tensor
 from transformers import AutoConfig
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair, english_name
+from rlmt.common.progress import Progress
 from rlmt.config.reward_model import RewardModelTraining
 from rlmt.data.batching import Batches, even_parts
 from rlmt.data.corpus import Corpus
 from rlmt.data.keys import Keys
-from rlmt.data.preferences import PreferenceDatabase
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair, english_name
 from rlmt.losses.preference import ranking_loss
 from rlmt.models.card import locate_model
 from rlmt.models.reward_model import EncodedPair, PairTokenizer, RewardModel
-from rlmt.progress import Progress
-from rlmt.rewards.rankings import Judged, judged_texts, outside, pairwise_accuracy, split_by_source
+from rlmt.preferences import PreferenceDatabase
+from rlmt.preferences.rankings import Judged, judged_texts, outside, pairwise_accuracy, split_by_source
 from rlmt.rewards.reward_model_folder import RewardModelInfo
-from rlmt.stages.loop import stage_steps
-from rlmt.stages.protocols import Figures, Trainer
+from rlmt.training.loop import stage_steps
+from rlmt.training.protocols import Figures, Trainer
 
 _TEXTS_TO_TRY = 200
 _FEWEST_FOR_SCALE = 32

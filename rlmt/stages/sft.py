@@ -9,8 +9,8 @@ from rlmt.config.stages import Sft
 from rlmt.data.batching import Batches
 from rlmt.losses.cross_entropy import smoothed_cross_entropy
 from rlmt.models.policy import TokenGroup
-from rlmt.stages.protocols import Figures, Trainer
-from rlmt.stages.tuning import TuningStage, Workbench, usable_rows
+from rlmt.training.policy_stage import TuningStage, Workbench, usable_rows
+from rlmt.training.protocols import Figures, Trainer
 
 
 class SftStage(TuningStage):

@@ -12,10 +12,10 @@ from rlmt.config.stages import Simcl
 from rlmt.losses.cross_entropy import smoothed_cross_entropy
 from rlmt.losses.ranking import ranking_loss, risk_loss, sequence_scores
 from rlmt.models.policy import TokenGroup
-from rlmt.stages.candidates import CandidateStore, Ranked
-from rlmt.stages.folder import StageFolder
-from rlmt.stages.protocols import Figures, Trainer
-from rlmt.stages.tuning import TuningStage, Workbench, batches_of_sources
+from rlmt.training.candidates import CandidateStore, Ranked
+from rlmt.training.folder import StageFolder
+from rlmt.training.policy_stage import TuningStage, Workbench, batches_of_sources
+from rlmt.training.protocols import Figures, Trainer
 
 # Stored at a time: enough to keep the generator's batches full, and little to lose in a crash.
 _CHUNK_CANDIDATES = 2048

@@ -8,7 +8,7 @@ from typing import Literal
 
 import regex
 
-from rlmt.languages import LanguagePair
+from rlmt.common.languages import LanguagePair
 from rlmt.text.forms import uses_full_width
 from rlmt.text.loops import is_looping
 from rlmt.text.masking import Masked

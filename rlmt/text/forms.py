@@ -4,7 +4,7 @@ from functools import cache
 
 import regex
 
-from rlmt.languages import script
+from rlmt.common.languages import script
 from rlmt.text.patterns import PROTECTED
 
 _COMPOSED = {

@@ -8,7 +8,7 @@ from typing import Any
 import regex
 import sentencex
 
-from rlmt.languages import LanguagePair, base_language
+from rlmt.common.languages import LanguagePair, base_language
 from rlmt.text.patterns import PROTECTED, ends_sentence, has_words
 
 Span = tuple[int, int]

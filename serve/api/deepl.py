@@ -7,7 +7,7 @@ import langcodes
 from fastapi import APIRouter, Depends, HTTPException, Request
 from pydantic import BaseModel, Field
 
-from rlmt.languages import base_language
+from rlmt.common.languages import base_language
 from serve.api.models import find_route
 from serve.api.parameters import Language, Parameters
 

@@ -10,7 +10,7 @@ from fastapi import HTTPException
 from ray.exceptions import RayActorError
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 
-from rlmt.languages import LanguagePair, base_language, script
+from rlmt.common.languages import LanguagePair, base_language, script
 from rlmt.text.document import Translation
 
 MAX_CHARACTERS = 500_000

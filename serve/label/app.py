@@ -10,11 +10,11 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field, StringConstraints
 
-from rlmt.data.preferences import Item, PreferenceDatabase
-from rlmt.data.preferences.queue import Queue
-from rlmt.data.preferences.records import CRITERIA, QUESTIONS, digest
-from rlmt.errors import UserError
-from rlmt.languages import script
+from rlmt.common.errors import UserError
+from rlmt.common.languages import script
+from rlmt.preferences import Item, PreferenceDatabase
+from rlmt.preferences.queue import Queue
+from rlmt.preferences.records import CRITERIA, QUESTIONS, digest
 from serve.label.links import fingerprint
 
 _MAX_BODY = 100_000

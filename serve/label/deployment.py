@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import FastAPI
 from ray import serve
 
-from rlmt.data.preferences import PreferenceDatabase
+from rlmt.preferences import PreferenceDatabase
 from serve.label.app import build_app
 
 

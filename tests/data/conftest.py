@@ -1,8 +1,8 @@
 import pytest
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import language_pair
 from rlmt.data.reader import read_corpus
-from rlmt.errors import UserError
-from rlmt.languages import language_pair
 
 
 class Folder:

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
+from rlmt.common.errors import UserError
 from rlmt.data.lines import MAX_LINE, read_lines
-from rlmt.errors import UserError
 
 PAIRS = [("One.", "Eins."), ("Two.", "Zwei.")]
 

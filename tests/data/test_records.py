@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import language_pair
 from rlmt.data.reader import read_corpus
-from rlmt.errors import UserError
-from rlmt.languages import language_pair
 
 NESTED = [{"id": 1, "translation": {"de": "Eins", "en": "One"}}, {"id": 2, "translation": {"de": None, "en": "Two"}}]
 

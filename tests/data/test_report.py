@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
+from rlmt.common.languages import language_pair
 from rlmt.data.checks import warnings
 from rlmt.data.corpus import Corpus
 from rlmt.data.reader import read_corpus
 from rlmt.data.report import tokenizer_losses
-from rlmt.languages import language_pair
 
 EN_DE = language_pair("en", "de")
 SENTENCES = [

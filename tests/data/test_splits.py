@@ -2,11 +2,11 @@ import pickle
 
 import pytest
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import language_pair
 from rlmt.config.data import DataConfig
 from rlmt.data.corpus import BATCH_ROWS, Corpus
 from rlmt.data.splits import read_splits
-from rlmt.errors import UserError
-from rlmt.languages import language_pair
 
 
 def table(folder, name, pairs):

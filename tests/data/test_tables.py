@@ -6,7 +6,7 @@ import io
 import openpyxl
 import pytest
 
-from rlmt.languages import closeness
+from rlmt.common.languages import closeness
 
 PAIRS = [("Hello, you.", "Hallo, du."), ('Say "yes"; go.', "Sag „ja“; geh."), ("null", "NA"), ("007", "1.50")]
 

@@ -10,10 +10,10 @@ import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from rlmt.common.languages import LanguagePair
 from rlmt.config.preferences import Preferences
 from rlmt.data.corpus import Corpus
-from rlmt.data.preferences import Candidate, Item, Origin
-from rlmt.languages import LanguagePair
+from rlmt.preferences import Candidate, Item, Origin
 from rlmt.stages.preferences import collect
 
 EN_DE = LanguagePair(source="en", target="de")

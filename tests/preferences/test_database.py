@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlmt.data.preferences import Origin, PostEdit, PreferenceDatabase, Ranking
-from rlmt.data.preferences.exchange import pair_lines, read_preferences, scored_lines, store
-from rlmt.errors import UserError
-from rlmt.languages import language_pair
+from rlmt.common.errors import UserError
+from rlmt.common.languages import language_pair
+from rlmt.preferences import Origin, PostEdit, PreferenceDatabase, Ranking
+from rlmt.preferences.exchange import pair_lines, read_preferences, scored_lines, store
 from tests.preferences.helpers import EN_DE, item, rlmt
 
 ANA, JUDGE = Origin("person", "ana"), Origin("llm", "judge")

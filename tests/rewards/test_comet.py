@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import language_pair
 from rlmt.config.rewards import RewardSpec
-from rlmt.errors import UserError
-from rlmt.languages import language_pair
-from rlmt.reranking import Reranker
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward, needs_references
-from tests.runs.commands import Command, write_project
+from rlmt.translation.reranking import Reranker
+from tests.commands import Command, write_project
 
 ORACLE_PYTHON = Path(__file__).parents[2] / ".venv-comet/bin/python"
 pytestmark = pytest.mark.skipif(not ORACLE_PYTHON.exists(), reason="needs COMET's own environment in .venv-comet")

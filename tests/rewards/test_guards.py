@@ -1,7 +1,7 @@
 import pytest
 
+from rlmt.common.languages import language_pair
 from rlmt.config.rewards import RewardSpec
-from rlmt.languages import language_pair
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.guards import Guards
 

@@ -6,10 +6,10 @@ import pytest
 import sacrebleu
 from pydantic import ValidationError
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import language_pair
 from rlmt.config.rewards import RewardSpec
-from rlmt.errors import UserError
 from rlmt.evaluation.metrics import corpus_score
-from rlmt.languages import language_pair
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward, check_reward, needs_references
 

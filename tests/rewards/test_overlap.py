@@ -5,7 +5,8 @@ import sacrebleu
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from rlmt.evaluation.metrics import bleu_tokenizer, corpus_score
+from rlmt.common.languages import bleu_tokenizer
+from rlmt.evaluation.metrics import corpus_score
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.overlap import SentenceBleu, SentenceChrf
 

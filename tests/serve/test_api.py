@@ -17,8 +17,8 @@ from deep_translator import LibreTranslator
 from libretranslatepy import LibreTranslateAPI
 from playwright.sync_api import expect
 
-from rlmt.data.preferences import PreferenceDatabase
 from rlmt.models.card import open_model
+from rlmt.preferences import PreferenceDatabase
 from tests.browser import browser, page  # noqa: F401
 from tests.serve.helpers import PAYMENT, call, make_run
 

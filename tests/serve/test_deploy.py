@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.runs.commands import Command, free_port, ray_head, write_project
+from tests.commands import Command, free_port, ray_head, write_project
 from tests.serve.helpers import call
-from tests.training import steps_logged, toy_pairs
+from tests.toy import steps_logged, toy_pairs
 
 pytestmark = pytest.mark.slow
 EXAMPLE = Path(__file__).parents[2] / "configs/serve.yaml"

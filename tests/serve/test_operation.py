@@ -17,9 +17,9 @@ from ray.serve.schema import ServeDeploySchema
 
 from actors.cluster import connect
 from rlmt.cli.serve import build
-from rlmt.config.service import Service
-from rlmt.errors import UserError
+from rlmt.common.errors import UserError
 from rlmt.models.card import open_model
+from rlmt.translation.service import Service
 from serve.hosting import hosted
 from tests.serve.helpers import call, make_run, wait_until
 

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from rlmt.config.service import ServedModel
-from rlmt.text.engine import Job, TextTranslator
+from rlmt.translation.engine import Job, TextTranslator
+from rlmt.translation.service import ServedModel
 from serve.worker import TranslationFailed, Worker
 
 REWARD = """

@@ -9,19 +9,19 @@ import sentencepiece
 import torch
 import transformers
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import language_pair
 from rlmt.config.scratch import Scratch
 from rlmt.config.search import Search
-from rlmt.errors import UserError
-from rlmt.languages import language_pair
 from rlmt.models.card import locate_model, open_model
 from rlmt.models.codec import Codec
 from rlmt.models.framing import find_tag
 from rlmt.models.loading import load_family
 from rlmt.models.policy import Policy, TokenGroup
 from rlmt.models.scratch import create_model
-from rlmt.translator import Translator
+from rlmt.translation.translator import Translator
 from tests import tiny
-from tests.training import run_stage, steps_logged, toy_corpus, toy_stage
+from tests.toy import run_stage, steps_logged, toy_corpus, toy_stage
 
 SOURCE, TARGET = "a b c", "k l m"
 TOKENIZERS = {

@@ -8,17 +8,17 @@ import pytest
 import torch
 from transformers import AutoModelForSeq2SeqLM
 
+from rlmt.common.errors import UserError
 from rlmt.config.run import RunConfig
 from rlmt.config.search import Search
-from rlmt.errors import UserError
 from rlmt.models.card import open_model
 from rlmt.models.rates import weight_sizes
-from rlmt.rewards.rankings import Judged
-from rlmt.stages.candidates import CandidateStore
-from rlmt.stages.folder import StageFolder
-from rlmt.translator import Candidate, Translator
-from tests.engine.oracles import logits_along, logprobs_of
-from tests.training import (
+from rlmt.preferences.rankings import Judged
+from rlmt.training.candidates import CandidateStore
+from rlmt.training.folder import StageFolder
+from rlmt.translation.translator import Candidate, Translator
+from tests.oracles import logits_along, logprobs_of
+from tests.toy import (
     favourite_share,
     largest_difference,
     largest_move,

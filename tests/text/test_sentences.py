@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlmt.languages import language_pair
+from rlmt.common.languages import language_pair
 from rlmt.text.sentences import sentence_pairs, sentence_spans
 
 

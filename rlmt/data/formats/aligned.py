@@ -7,12 +7,12 @@ from pathlib import Path
 
 import langcodes
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair
 from rlmt.data.columns import choose_columns, describe
 from rlmt.data.corpus import Reading
 from rlmt.data.formats import Rows
 from rlmt.data.lines import read_lines
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair
 
 _ID = re.compile(r"([\w.:-]*\d[\w.:-]*) *(?:\t|$)", re.ASCII)
 _ENDING = re.compile(r"(\.txt)?(\.gz)?$", re.IGNORECASE)

@@ -7,13 +7,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair
 from rlmt.data.columns import choose_columns
 from rlmt.data.corpus import Reading
 from rlmt.data.formats import Rows
 from rlmt.data.formats.table import Cells, find_header, head_of, infer_layout, select
 from rlmt.data.lines import HIDE_LINE_ENDS, MAX_LINE, SHOW_LINE_ENDS, read_lines
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair
 
 _SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}
 _QUOTED = r'"(?:[^"]++|"")*+"'

@@ -8,8 +8,8 @@ from typing import Any
 
 from lxml import etree
 
+from rlmt.common.errors import UserError
 from rlmt.data.lines import open_bytes
-from rlmt.errors import UserError
 
 Element = Any
 

@@ -3,10 +3,10 @@
 import difflib
 from pathlib import Path
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair, closeness
 from rlmt.data.columns import languages_named
 from rlmt.data.formats import aligned
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair, closeness
 
 
 def files_of(name: str, languages: LanguagePair) -> list[Path]:

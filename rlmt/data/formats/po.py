@@ -7,12 +7,12 @@ from pathlib import Path
 
 import polib
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair, closeness
 from rlmt.data.columns import parse_label
 from rlmt.data.corpus import Reading
 from rlmt.data.formats import Rows
 from rlmt.data.lines import HIDE_LINE_ENDS, MAX_LINE, SHOW_LINE_ENDS, open_bytes, read_lines, too_long
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair, closeness
 
 _STRING_LINE = re.compile(r'(msg\w+(?:\[\d\])?)?\s*("(?:[^"\\]++|\\[\\"ntrvbf])*+")')
 _HEADER_BYTES = 1 << 16

@@ -9,12 +9,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair
 from rlmt.data.columns import choose_columns, describe, languages_named, missing_columns, source_only_column
 from rlmt.data.corpus import BATCH_ROWS, Reading
 from rlmt.data.formats import Rows
 from rlmt.data.lines import read_lines
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair
 
 Records = Iterable[tuple[int, dict[str, Any]]]
 

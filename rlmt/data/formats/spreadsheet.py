@@ -10,12 +10,12 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.escape import unescape
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair
 from rlmt.data.corpus import Reading
 from rlmt.data.formats import Rows
 from rlmt.data.formats.table import Cells, Layout, find_header, head_of, infer_layout, select
 from rlmt.data.lines import open_bytes
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair
 
 # Text and its markup pack to about a tenth. Far more is one huge cell, which openpyxl would load whole.
 _MAX_PACKING = 100

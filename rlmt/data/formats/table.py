@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair
 from rlmt.data.columns import (
     choose_columns,
     describe,
@@ -16,8 +18,6 @@ from rlmt.data.columns import (
 )
 from rlmt.data.corpus import Reading
 from rlmt.data.formats import Rows
-from rlmt.errors import UserError
-from rlmt.languages import LanguagePair
 
 Cells = tuple[int, list[str]]
 """A line number and its cells."""

@@ -3,11 +3,11 @@
 from functools import lru_cache, partial
 from pathlib import Path
 
+from rlmt.common.languages import LanguagePair
 from rlmt.data.columns import closest
 from rlmt.data.corpus import Reading
 from rlmt.data.formats import Rows
 from rlmt.data.formats.markup import XML, text_of, units
-from rlmt.languages import LanguagePair
 
 
 def read(path: Path, languages: LanguagePair, reading: Reading) -> Rows:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from rlmt.common.languages import LanguagePair, closeness
 from rlmt.data.corpus import Reading
 from rlmt.data.formats import Rows
 from rlmt.data.formats.markup import XML, Element, inherited, name_of, text_of, units
-from rlmt.languages import LanguagePair, closeness
 
 Segment = tuple[Element | None, Element | None, bool]
 """Source, target, and whether the target is only a draft."""

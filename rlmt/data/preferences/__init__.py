@@ -1,6 +1,0 @@
-"""What people and models think of translations, and where it is kept."""
-
-from rlmt.data.preferences.database import FILE_NAME, PreferenceDatabase
-from rlmt.data.preferences.records import Candidate, Item, Origin, PostEdit, Ranking
-
-__all__ = ["FILE_NAME", "Candidate", "Item", "Origin", "PostEdit", "PreferenceDatabase", "Ranking"]

@@ -1,0 +1,6 @@
+"""What people and models think of translations, and where it is kept."""
+
+from rlmt.preferences.database import FILE_NAME, PreferenceDatabase
+from rlmt.preferences.records import Candidate, Item, Origin, PostEdit, Ranking
+
+__all__ = ["FILE_NAME", "Candidate", "Item", "Origin", "PostEdit", "PreferenceDatabase", "Ranking"]

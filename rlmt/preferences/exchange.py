@@ -1,0 +1,149 @@
+"""Preferences as JSON Lines: chosen and rejected pairs, scored translations, and post-edits."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from rlmt.common.errors import UserError
+from rlmt.data.lines import read_lines
+from rlmt.preferences.database import PreferenceDatabase
+from rlmt.preferences.records import Candidate, Item, Kind, Origin, PostEdit, Ranking
+
+VERSION = 1
+
+
+def _last_message(value: Any) -> Any:
+    """Chat data sets hold a list of messages where plain ones hold a text."""
+    return value[-1].get("content") if isinstance(value, list) and value and isinstance(value[-1], dict) else value
+
+
+_Text = Annotated[str, Field(pattern=r"\S")]
+
+
+class _Fields(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class _Line(_Fields):
+    origin: Origin | None = None
+    reference: str | None = None
+    doc: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
+
+
+class _Pair(_Line):
+    prompt: Annotated[_Text, BeforeValidator(_last_message)]
+    chosen: Annotated[str, BeforeValidator(_last_message)]
+    rejected: Annotated[str, BeforeValidator(_last_message)]
+
+    def record(self, origin: Origin) -> Ranking:
+        candidates = tuple(Candidate(text, Origin("unknown", "")) for text in (self.chosen, self.rejected))
+        return Ranking(Item(self.prompt, candidates, self.reference, self.doc), (1, 0), origin)
+
+
+class _Translation(_Fields):
+    text: str
+    score: float
+    system: str = ""
+    human: bool | None = None
+    kind: Kind | None = None
+
+    def candidate(self) -> Candidate:
+        kind = self.kind or ("unknown" if self.human is None else "person" if self.human else "model")
+        return Candidate(self.text, Origin(kind, self.system))
+
+
+class _Scored(_Line):
+    source: _Text
+    translations: Annotated[list[_Translation], Field(min_length=1)]
+    better: _Text | None = None
+
+    def record(self, origin: Origin) -> Ranking:
+        item = Item(self.source, tuple(entry.candidate() for entry in self.translations), self.reference, self.doc)
+        return Ranking(item, tuple(entry.score for entry in self.translations), origin, better=self.better)
+
+
+class _Edit(_Line):
+    source: _Text
+    post_edit: _Text
+    machine: str | None = None
+
+    def record(self, origin: Origin) -> PostEdit:
+        return PostEdit(self.source, self.post_edit, self.machine, origin)
+
+
+_SHAPES: dict[str, type[_Pair | _Scored | _Edit]] = {"translations": _Scored, "post_edit": _Edit, "chosen": _Pair}
+
+
+def _parse(text: str, default: Origin) -> Ranking | PostEdit:
+    fields = json.loads(text)
+    shape = next((shape for key, shape in _SHAPES.items() if isinstance(fields, dict) and key in fields), None)
+    if shape is None:
+        raise ValueError("expected an object with prompt, chosen and rejected, or with source and translations")
+    if fields.get("rlmt_format", VERSION) != VERSION:
+        raise ValueError(f"it has format {fields['rlmt_format']}, and this rlmt reads {VERSION}: upgrade rlmt")
+    parsed = shape.model_validate_json(text)
+    return parsed.record(parsed.origin or default)
+
+
+def read_preferences(path: Path, kind: Kind = "unknown") -> list[Ranking | PostEdit]:
+    """`kind` says who made the lines that name no origin of their own."""
+    records = []
+    for number, line in enumerate(read_lines(path), 1):
+        try:
+            if line.strip():
+                records.append(_parse(line, Origin(kind, path.name)))
+        except ValidationError as error:
+            first = error.errors()[0]
+            reason = "it is blank" if first["type"] == "string_pattern_mismatch" else first["msg"]
+            raise UserError(f"{path}, line {number}: {'.'.join(map(str, first['loc']))}: {reason}") from None
+        except json.JSONDecodeError as error:
+            raise UserError(f"{path}, line {number}: not JSON Lines ({error.msg}, column {error.colno})") from None
+        except ValueError as error:
+            raise UserError(f"{path}, line {number}: {error}") from None
+    if not records:
+        raise UserError(f"{path} holds no preferences")
+    return records
+
+
+def open_preferences(path: Path, kind: Kind = "unknown") -> PreferenceDatabase | list[Ranking | PostEdit]:
+    """A run folder, a database or JSON Lines."""
+    return PreferenceDatabase(path) if path.is_dir() or path.suffix == ".sqlite" else read_preferences(path, kind)
+
+
+def store(database: PreferenceDatabase, records: PreferenceDatabase | list[Ranking | PostEdit]) -> int:
+    """Returns how many were new."""
+    if isinstance(records, PreferenceDatabase):
+        return database.continue_from(records)
+    new = database.add_rankings(record for record in records if isinstance(record, Ranking))
+    return new + database.add_post_edits(record for record in records if isinstance(record, PostEdit))
+
+
+def _line(origin: Origin, **fields: object) -> str:
+    given = {key: value for key, value in fields.items() if value is not None}
+    return json.dumps({**given, "origin": vars(origin), "rlmt_format": VERSION}, ensure_ascii=False)
+
+
+def scored_lines(database: PreferenceDatabase) -> Iterator[str]:
+    """Every training ranking and post-edit, in a form that imports without loss."""
+    for ranking in database.rankings():
+        item = ranking.item
+        translations = [
+            {"text": c.text, "score": score, "system": c.origin.name, "kind": c.origin.kind}
+            | ({} if c.origin.kind == "unknown" else {"human": c.origin.kind == "person"})
+            for c, score in zip(item.candidates, ranking.scores, strict=True)
+        ]
+        context = {"reference": item.reference, "doc": item.document, "better": ranking.better}
+        yield _line(ranking.origin, source=item.source, translations=translations, **context)
+    for edit in database.post_edits():
+        yield _line(edit.origin, source=edit.source, post_edit=edit.text, machine=edit.machine)
+
+
+def pair_lines(database: PreferenceDatabase) -> Iterator[str]:
+    """What the reward model learns from, as the pairs that DPO trainers read. Ties have no place in it."""
+    for ranking in database.training_rankings():
+        for chosen, rejected in dict.fromkeys(ranking.pairs()):
+            item = ranking.item
+            yield _line(ranking.origin, prompt=item.source, chosen=chosen, rejected=rejected, doc=item.document)

@@ -1,0 +1,74 @@
+"""Rankings as a reward model needs them: distinct texts, split by source, and a measure of agreement with them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from rlmt.common.errors import UserError
+from rlmt.data.corpus import Corpus
+from rlmt.data.keys import Keys
+from rlmt.preferences.records import Ranking, digest
+from rlmt.text.forms import readers_form
+
+
+@dataclass(frozen=True)
+class Judged:
+    source: str
+    document: str | None
+    scores: dict[str, float]
+    """By translation. Higher is better."""
+
+
+def judged_texts(rankings: Iterable[Ranking], language: str) -> list[Judged]:
+    """A text that was ranked twice gets its mean. A ranking of nothing but ties teaches nothing, and is left out."""
+    kept = []
+    for ranking in rankings:
+        given = defaultdict(list)
+        for text, score in zip(ranking.item.texts, ranking.scores, strict=True):
+            # The form in which the reward will be shown it.
+            given[readers_form(text, language)].append(score)
+        scores = {text: fmean(values) for text, values in given.items()}
+        if len(set(scores.values())) > 1:
+            kept.append(Judged(ranking.item.source, ranking.item.document, scores))
+    return kept
+
+
+def _keys(rankings: Sequence[Judged]) -> Keys:
+    return Keys(Corpus.from_texts("rankings", [ranking.source for ranking in rankings], [[] for _ in rankings]))
+
+
+def outside(rankings: Sequence[Judged], keys: Keys) -> list[Judged]:
+    """Those whose source is not among `keys`."""
+    found = _keys(rankings).found_in(keys) if rankings else np.empty(0)
+    return [ranking for ranking, is_found in zip(rankings, found, strict=True) if not is_found]
+
+
+def split_by_source(rankings: Sequence[Judged], dev_share: float, seed: int) -> tuple[list[Judged], list[Judged]]:
+    """Train and dev. Where there are enough documents they stay whole, since their sentences share a topic."""
+    units = [ranking.document or ranking.source for ranking in rankings]
+    if max(Counter(units).values(), default=0) > dev_share * len(rankings):
+        units = [ranking.source for ranking in rankings]
+    sizes, chosen, taken = Counter(units), set(), 0
+    for unit in sorted(sizes, key=lambda unit: digest(seed, unit)):
+        if taken < dev_share * len(rankings):
+            chosen.add(unit)
+            taken += sizes[unit]
+    dev = [ranking for ranking, unit in zip(rankings, units, strict=True) if unit in chosen]
+    if not dev or not (train := outside(rankings, _keys(dev))):
+        raise UserError(
+            f"the reward model needs rankings of at least two sources, and has {len(rankings)} usable ranking(s): "
+            "those that are all ties, or of a source in data.dev or data.test, do not count"
+        )
+    return train, dev
+
+
+def pairwise_accuracy(predicted: Iterable[Sequence[float]], judged: Iterable[Sequence[float]]) -> float:
+    """The percentage of all judged pairs, ties apart, that are predicted in the same order. A predicted tie is half."""
+    signs = [
+        np.sign(np.subtract.outer(ours, ours))[np.greater.outer(theirs, theirs)]
+        for ours, theirs in zip(predicted, judged, strict=True)
+    ]
+    return float(50 + 50 * np.concatenate(signs).mean())

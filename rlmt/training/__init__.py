@@ -1,0 +1,1 @@
+"""What the stages share: the loop, the selector, checkpoints, metrics and rollouts."""

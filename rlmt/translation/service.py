@@ -1,0 +1,96 @@
+"""What `rlmt translate` and the server are asked to run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field, PositiveInt
+from safetensors import SafetensorError, safe_open
+
+from rlmt.common.errors import UserError
+from rlmt.common.remote import address
+from rlmt.common.section import Section
+from rlmt.config.rewards import RewardSpec
+from rlmt.config.search import Search
+from rlmt.models.card import Card, open_model
+from rlmt.preferences import FILE_NAME, PreferenceDatabase
+
+_CANDIDATES_TO_RERANK = 8
+
+
+@dataclass(frozen=True)
+class OpenedModel:
+    """With every path absolute, since replicas do not start in the user's folder."""
+
+    card: Card
+    """Its search is the one to use."""
+    rerank: RewardSpec | None = None
+    reward_model: Path | None = None
+    feedback: Path | None = None
+
+
+class ServedModel(Section):
+    model: str
+    """A hub name, a model folder or a run folder."""
+    source: str | None = None
+    """The language to translate from, for a model that does not record it."""
+    target: str | None = None
+    """The language to translate into."""
+    beam: int | None = Field(None, ge=1, le=128)
+    """Beams per sentence; 1 is greedy. Unset: the model's own setting, and at least 8 with `rerank`."""
+    int8: bool = False
+    """Multiply in 8 bits on CPUs that have VNNI: faster, and slightly less exact."""
+    rerank: RewardSpec | None = None
+    """Chooses among the beams: `reward_model[:FOLDER]`, or minimum Bayes risk with `chrf` or `comet[:MODEL]`."""
+    feedback: Path | None = None
+    """The preference database that `/suggest` writes to. Unset: that of the run, if `model` is one."""
+
+    def open(self) -> OpenedModel:
+        """Checks all that can be checked without loading weights."""
+        card = open_model(self.model, self.source, self.target)
+        _check_weights(card)
+        run = _run_of(card)
+        reward_model = run / "reward_model/model" if run and (run / "reward_model/model").is_dir() else None
+        rerank = self.rerank and self.rerank.anchored(Path.cwd())
+        if rerank:
+            from rlmt.rewards.build import check_reward
+
+            check_reward(rerank, card.languages, has_references=True, has_reward_model=reward_model is not None)
+        if beam := self.beam or (rerank and max(_CANDIDATES_TO_RERANK, card.search.candidates)):
+            kept = card.search.model_dump(include={"length_penalty", "max_length_ratio", "int8"})
+            card = card.model_copy(update={"search": Search(candidates=beam, **kept)})
+        card = card.searching(int8=True) if self.int8 else card
+        feedback = run and run / FILE_NAME
+        if self.feedback:
+            feedback = PreferenceDatabase(self.feedback.expanduser(), card.languages).path
+        return OpenedModel(card, rerank, reward_model, feedback)
+
+
+class Service(Section):
+    models: list[ServedModel] = Field(min_length=1)
+    """One for each language pair."""
+    threads: PositiveInt | None = None
+    """CPU threads of a replica. Unset: the cores of the largest node, up to 8."""
+
+    def open(self) -> list[OpenedModel]:
+        opened = [model.open() for model in self.models]
+        pairs = [str(model.card.languages) for model in opened]
+        if twice := [pair for pair in pairs if pairs.count(pair) > 1]:
+            raise UserError(f"two models translate {twice[0]}: a server holds one for each language pair")
+        return opened
+
+
+def _check_weights(card: Card) -> None:
+    """A copy that was cut off is the usual broken model, and its header shows it."""
+    for path in card.folder.glob("*.safetensors"):
+        try:
+            safe_open(path, "numpy")
+        except (SafetensorError, OSError) as error:
+            raise UserError(f"{path}: {error}") from None
+
+
+def _run_of(card: Card) -> Path | None:
+    """The run whose final model this is, if the model is used for the run's own languages."""
+    run = card.folder.parent
+    # A remote run's local copy is disposable, so nothing may be stored in it.
+    is_final = not address(run) and card.folder.name == "model" and (run / "config.yaml").is_file()
+    return run if is_final and open_model(run).languages == card.languages else None

@@ -1,0 +1,72 @@
+"""Runs in the environment that has vLLM: test_vllm.py starts it."""
+
+import pytest
+import torch
+
+from actors.translators import choose_engine, open_translator
+from rlmt.common.errors import UserError
+from rlmt.config.search import Search
+from rlmt.models.card import open_model
+from rlmt.models.loading import load_family
+from rlmt.training.loop import Loop
+from rlmt.translation.translator import Translator
+from tests.toy import run_stage, steps_logged, toy_stage
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SENTENCES = ["Good morning!"]
+
+
+@pytest.fixture(scope="module")
+def card():
+    return open_model(MODEL, "en", "de")
+
+
+@pytest.fixture(scope="module")
+def vllm(card):
+    assert choose_engine(card) == "vllm"
+    return open_translator(card, "vllm", "fp32")
+
+
+def test_searches_equal_our_own_decoders(card, vllm):
+    own = Translator(card, "fp32")
+    for settings in ({"candidates": 1}, {"candidates": 2, "method": "diverse_beam"}):
+        search = Search(**settings, max_length_ratio=0.01)
+        for ours, theirs in zip(own.candidates(SENTENCES, search), vllm.candidates(SENTENCES, search), strict=True):
+            assert [(each.tokens, each.finished) for each in theirs] == [(each.tokens, each.finished) for each in ours]
+            assert theirs[0].logprobs == pytest.approx(ours[0].logprobs, abs=1e-3)
+
+
+def ppo(card, vllm, folder, monkeypatch, **settings):
+    """Four steps, so that the last rollout follows three updates. Returns its largest log-prob difference."""
+    vllm.load({name: value.detach() for name, value in load_family(card, torch.device("cpu")).model.named_parameters()})
+    bench = {"generator": vllm, "start": card.model_copy(update={"search": Search(max_length_ratio=0.01)})}
+    common = {"steps": 4, "batch_sources": 1, "samples": 2, "schedule": "constant", "pretrain_weight": 1}
+    stage = toy_stage("ppo", MODEL, folder, bench=bench, baseline="critic", **common, **settings)
+    for writes_a_large_file in ("_validate", "_checkpoint"):
+        monkeypatch.setattr(Loop, writes_a_large_file, lambda *_: None)
+    differences, score = [], stage._score
+
+    def recording(trainer, episodes):
+        score(trainer, episodes)
+        differences.append(max(abs(each.columns["old"] - each.columns["rollout"]).max() for each in episodes))
+
+    stage._score = recording
+    run_stage(stage, folder)
+    return differences[-1]
+
+
+@pytest.mark.parametrize(
+    "settings", [{"learning_rate": 3e-5}, {"learning_rate": 3e-4, "lora": {}}], ids=["full", "lora"]
+)
+def test_logprobs_match_the_trainers_after_three_updates(card, vllm, tmp_path, monkeypatch, settings):
+    difference = ppo(card, vllm, tmp_path / "ppo", monkeypatch, **settings)
+    print(f"largest difference: {difference:.1e}")
+    assert difference < 1e-3
+    assert abs(steps_logged(tmp_path / "ppo")[-1]["kl"]) > 0.05
+
+
+def test_a_skipped_sync_is_caught(card, vllm, tmp_path, monkeypatch):
+    loads = [vllm.load]
+    monkeypatch.setattr(vllm, "load", lambda weights: loads and loads.pop()(weights))
+    with pytest.raises(UserError, match="do not have the trainer's weights"):
+        ppo(card, vllm, tmp_path / "ppo", monkeypatch, learning_rate=1e-3, lora={})

@@ -1,0 +1,120 @@
+import json
+import shlex
+import sys
+
+import ctranslate2
+import pytest
+import torch
+import transformers
+
+from rlmt.cli.main import main
+from rlmt.common.languages import language_pair
+from rlmt.config.scratch import Scratch
+from rlmt.config.search import Search
+from rlmt.models.card import open_model
+from rlmt.models.scratch import create_model
+from rlmt.preferences import PreferenceDatabase
+from rlmt.translation.translator import Translator
+from tests import tiny
+from tests.serve.helpers import make_run
+from tests.stages.test_families import TOKENIZERS, tagged_tokenizer
+from tests.toy import toy_corpus
+
+SENTENCES = ["The house is wonderful.", "We bought 7 books.", "Why did nobody tell the mayor about the broken bridge?"]
+
+
+@pytest.fixture
+def rlmt(monkeypatch, capsys):
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["rlmt", *map(str, words)])
+        main()
+        return capsys.readouterr()
+
+    return run
+
+
+def assert_same_greedy_output(model, exported, sentences):
+    """Calls CTranslate2 as the manual says, with nothing but the exported folder."""
+    framing = json.loads((exported / "framing.json").read_text())
+    tokenizer = transformers.AutoTokenizer.from_pretrained(exported / "tokenizer")
+    theirs, prefix = ctranslate2.Translator(str(exported), intra_threads=1), framing["target_prefix"]
+    ours = Translator(open_model(model, "en", "de"), "fp32").candidates(sentences, Search(candidates=1))
+    for sentence, (candidate,) in zip(sentences, ours, strict=True):
+        source = (
+            framing["before"] + tokenizer.tokenize(framing["template"].replace("{text}", sentence)) + framing["after"]
+        )
+        options = {"max_decoding_length": 16 + len(prefix), "min_decoding_length": 0, "return_end_token": True}
+        (result,) = theirs.translate_batch([source], [prefix], beam_size=1, **options)
+        assert tokenizer.convert_tokens_to_ids(result.hypotheses[0][len(prefix) :]) == candidate.tokens[:16]
+
+
+def test_ctranslate2_gives_the_same_greedy_output(rlmt, t5_small, tmp_path):
+    rlmt("export", t5_small, tmp_path / "out", "--format", "ctranslate2", "-s", "en", "-t", "de")
+    assert_same_greedy_output(t5_small, tmp_path / "out", SENTENCES)
+
+
+@pytest.mark.parametrize("kind", ["flan", "mt5", "marian", "nllb", "mbart25", "mbart50", "llama"])
+def test_each_family_is_exported(rlmt, tmp_path, kind):
+    folder = tmp_path / kind
+    if kind == "marian":
+        shape = Scratch(vocabulary=96, layers=2, width=32, heads=4, feed_forward=48)
+        create_model(shape, toy_corpus(200), language_pair("en", "de"), 0, folder)
+        # As after tuning, the start token's embedding is not zero.
+        model = transformers.MarianMTModel.from_pretrained(folder)
+        for parameter in model.parameters():
+            if parameter.requires_grad:
+                parameter.data += 0.3 * torch.randn(parameter.shape, generator=torch.Generator().manual_seed(0))
+        model.save_pretrained(folder)
+    elif kind in TOKENIZERS:
+        tokenizer = tagged_tokenizer(kind, tmp_path)
+        if kind == "mbart50":
+            # It expects SentencePiece's own order, and would otherwise hold <unk> twice.
+            pieces = ["<unk>", "<s>", "</s>", "▁", *tiny.WORDS]
+            tokenizer = transformers.MBart50Tokenizer(vocab=[(piece, -1.0) for piece in pieces])
+        tokenizer.save_pretrained(folder)
+        tokens = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 2}
+        config = tiny.build(TOKENIZERS[kind][0], vocabulary=len(tokenizer)).config
+        config.update(tokens | {"decoder_attention_heads": config.encoder_attention_heads, "init_std": 0.3})
+        transformers.AutoModelForSeq2SeqLM.from_config(config).save_pretrained(folder)
+    else:
+        tiny.save(kind, folder)
+    rlmt("export", folder, tmp_path / "out", "-s", "en", "-t", "de")
+    if kind != "llama":
+        assert_same_greedy_output(folder, tmp_path / "out", ["k l m", "d e f g h i j"])
+    assert (tmp_path / "out/model.bin").is_file()
+
+
+def test_a_model_that_ctranslate2_would_run_differently_is_refused(rlmt, tmp_path, capsys):
+    config = tiny.save("t5", tmp_path / "model") / "config.json"
+    # CTranslate2's converter does not carry this setting over.
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"layer_norm_epsilon": 30.0}))
+    with pytest.raises(SystemExit):
+        rlmt("export", tmp_path / "model", tmp_path / "out", "-s", "en", "-t", "de")
+    assert "where rlmt writes" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_export_writes_over_nothing(rlmt, t5_small, tmp_path, capsys):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(SystemExit):
+        rlmt("export", t5_small, tmp_path, "-s", "en", "-t", "de")
+    assert "already exists" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_post_edits_are_stored_once_with_what_they_correct(rlmt, t5_small, tmp_path):
+    run = make_run(tmp_path / "run", t5_small)
+    (edits := tmp_path / "edits.tsv").write_text(f"{SENTENCES[0]}\tDas Heim ist toll.\nThank you.\tVielen Dank.\n")
+    first = rlmt("feedback", run, edits)
+    assert first.out == "1 corrections, 1 unchanged, 0 already stored\n"
+    assert f"model={run}" in shlex.split(first.err)
+    assert rlmt("feedback", run, edits).out == "0 corrections, 0 unchanged, 2 already stored\n"
+    (ranking,) = PreferenceDatabase(run).training_rankings()
+    assert list(ranking.pairs()) == [("Das Heim ist toll.", "Das Haus ist wunderbar.")]
+    assert (ranking.origin.kind, ranking.origin.name) == ("person", "edits.tsv")
+
+
+def test_feedback_needs_a_run(rlmt, t5_small, capsys):
+    with pytest.raises(SystemExit):
+        rlmt("feedback", t5_small, "edits.tsv")
+    assert "not the output folder" in capsys.readouterr().err
