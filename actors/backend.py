@@ -11,7 +11,7 @@ import ray
 from actors.memory import GB, Device, choose_zero, trainer_bytes
 from actors.placement import describe_shortfall, plan
 from actors.pools import GpuRolloutPool, ReferencePool, RewardPool, RolloutPool, start_actors
-from actors.progress import Board
+from actors.progress import RemoteProgress
 from actors.survey import require_visible, survey
 from actors.training import train_stage
 from actors.translators import choose_engine, open_translator
@@ -25,8 +25,8 @@ from rlmt.training.folder import StageFolder
 from rlmt.training.protocols import Stage
 
 
-class RayCrew:
-    """Implements `rlmt.run.pipeline.Crew`. The driver owns the actors, so they outlive a restart of the ranks."""
+class RayBackend:
+    """Implements `rlmt.run.pipeline.Backend`. The driver owns the actors, so they outlive a restart of the ranks."""
 
     def __init__(self, config: RunConfig, roles: Collection[str], neural_reward: bool, progress: Progress) -> None:
         self._config, self._settings, self._progress = config, config.resources, progress
@@ -36,7 +36,7 @@ class RayCrew:
         if not all(seats.nodes for seats in self._plan.values()):
             progress.note(f"waiting for the autoscaler: {describe_shortfall(self._plan, self._cluster)}")
         self._actors: dict[str, list[Any]] = {}
-        self.progress = Board(Path(config.output).name)
+        self.progress = RemoteProgress(Path(config.output).name)
 
     @property
     def overlaps(self) -> bool:

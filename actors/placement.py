@@ -30,7 +30,7 @@ class Cluster:
 
 
 @dataclass(frozen=True)
-class Seats:
+class Allocation:
     """What each of a role's `count` processes reserves."""
 
     count: int
@@ -50,7 +50,7 @@ class Seats:
         return f"{self.count} x " + (f"{self.gpus:g} GPU" if self.gpus else f"{self.threads} CPU threads")
 
 
-Plan = dict[str, Seats]
+Plan = dict[str, Allocation]
 
 
 def plan(cluster: Cluster, roles: Collection[str], neural_reward: bool, settings: Resources) -> Plan:
@@ -63,7 +63,7 @@ def plan(cluster: Cluster, roles: Collection[str], neural_reward: bool, settings
         count, gpus = shares.get(role, (wish.count or 1, wish.gpus or 0))
         if gpus > 1 and (gpus % 1 or role != "rollout"):
             raise UserError(f"resources.{role}.gpus is {gpus:g}: use 1 or less, and raise resources.{role}.count")
-        seats[role] = Seats(count, _TOKEN_CPUS if wish.cpus is None else wish.cpus, gpus)
+        seats[role] = Allocation(count, _TOKEN_CPUS if wish.cpus is None else wish.cpus, gpus)
     if not _seat(seats, cluster.nodes):
         for unseated in seats.values():
             unseated.nodes.clear()

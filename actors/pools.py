@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import ray
 
-from actors.placement import Seats
-from actors.roles import Recipe, ReferenceActor, RewardActor, RolloutActor
+from actors.placement import Allocation
+from actors.roles import Factory, ReferenceActor, RewardActor, RolloutActor
 from actors.survey import on_node
 from rlmt.common.errors import UserError
 from rlmt.common.languages import LanguagePair
@@ -30,7 +30,7 @@ _CLASSES = {"rollout": RolloutActor, "reward": RewardActor, "reference": Referen
 _BUCKET_BYTES = 1 << 28
 
 
-def start_actors(role: str, seats: Seats, restarts: int) -> list[Any]:
+def start_actors(role: str, seats: Allocation, restarts: int) -> list[Any]:
     """They belong to the caller, and end with it."""
     remote = ray.remote(num_cpus=seats.cpus, num_gpus=seats.gpus, max_restarts=restarts, max_task_retries=-1)
     places = [on_node(node, soft=True) for node in seats.nodes] or [None] * seats.count
@@ -46,7 +46,7 @@ class _Pool:
     """What this process has spent on all pools' calls and weights, beyond the actors' own work."""
 
     def __init__(self, actors: Sequence[Any], build: Callable[[], Any]) -> None:
-        self._actors, self._recipe = actors, Recipe(build)
+        self._actors, self._recipe = actors, Factory(build)
         # They load while the trainer starts. A failure here comes again with the first call.
         for actor in actors:
             actor.prepare.remote(self._recipe)

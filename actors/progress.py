@@ -14,7 +14,7 @@ from rlmt.common.progress import Progress
 
 
 @ray.remote(num_cpus=0)
-class _BoardActor:
+class ProgressActor:
     def __init__(self) -> None:
         self._events: list[tuple[str, tuple[Any, ...]]] = []
         self._gauges: dict[str, Gauge] = {}
@@ -36,12 +36,12 @@ class _BoardActor:
         await asyncio.Event().wait()
 
 
-class Board:
+class RemoteProgress:
     """Implements `Progress` from any process."""
 
     def __init__(self, run_name: str) -> None:
         self._run_name = run_name
-        self._actor = _BoardActor.options(name="board", scheduling_strategy=on_this_node()).remote()  # type: ignore[attr-defined]
+        self._actor = ProgressActor.options(name="board", scheduling_strategy=on_this_node()).remote()  # type: ignore[attr-defined]
 
     def update(self, task: str, done: int, total: int, detail: str = "") -> None:
         ray.get(self._actor.post.remote("update", task, done, total, detail))

@@ -6,8 +6,8 @@ from functools import partial
 
 import ray
 
-from actors.progress import Board
-from actors.worker import settle_in
+from actors.progress import RemoteProgress
+from actors.worker import set_threads
 from actors.zero import EngineOptions
 from rlmt.common.errors import UserError
 from rlmt.common.remote import fetch
@@ -15,10 +15,15 @@ from rlmt.training.folder import StageFolder
 
 
 def run_rank(
-    stored_stage: ray.ObjectRef, folder: StageFolder, seed: int, threads: int, options: EngineOptions, board: Board
+    stored_stage: ray.ObjectRef,
+    folder: StageFolder,
+    seed: int,
+    threads: int,
+    options: EngineOptions,
+    board: RemoteProgress,
 ) -> None:
     board.end_with_driver()
-    settle_in(threads)
+    set_threads(threads)
     os.environ.setdefault("DS_ACCELERATOR", "cuda" if ray.get_gpu_ids() else "cpu")
     from actors.pools import transport_clock
     from actors.trainer import DeepSpeedTrainer

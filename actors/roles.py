@@ -13,11 +13,11 @@ from typing import Any
 
 import ray
 
-from actors.worker import settle_in
+from actors.worker import set_threads
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Factory:
     build: Callable[[], Any]
     id: uuid.UUID = field(default_factory=uuid.uuid4)
 
@@ -29,11 +29,11 @@ def _timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 class _Role:
     def __init__(self, threads: int) -> None:
-        settle_in(threads)
+        set_threads(threads)
         self._built: Any = None
         self._recipe_id: uuid.UUID | None = None
 
-    def prepare(self, recipe: Recipe) -> None:
+    def prepare(self, recipe: Factory) -> None:
         if recipe.id != self._recipe_id:
             # The old one goes first: both may not fit.
             self._built = self._recipe_id = None
@@ -43,7 +43,7 @@ class _Role:
 class RolloutActor(_Role):
     _holding: object = None
 
-    def candidates(self, recipe: Recipe, buckets: list[ray.ObjectRef], items: list[Any], search: Any) -> Any:
+    def candidates(self, recipe: Factory, buckets: list[ray.ObjectRef], items: list[Any], search: Any) -> Any:
         import torch
 
         self.prepare(recipe)
@@ -56,19 +56,19 @@ class RolloutActor(_Role):
             self._holding = wanted
         return _timed(self._built.candidates, [sentence for sentence, _ in items], search, [seed for _, seed in items])
 
-    def transfer(self, recipe: Recipe, method: str, arguments: dict[str, Any]) -> None:
+    def transfer(self, recipe: Factory, method: str, arguments: dict[str, Any]) -> None:
         self.prepare(recipe)
         self._built.decoder.transfer(method, arguments)
 
 
 class RewardActor(_Role):
-    def score(self, recipe: Recipe, groups: list[Any]) -> Any:
+    def score(self, recipe: Factory, groups: list[Any]) -> Any:
         self.prepare(recipe)
         self._built.counts.clear()
         return _timed(lambda: (self._built.score(groups), self._built.counts))
 
 
 class ReferenceActor(_Role):
-    def logprobs(self, recipe: Recipe, groups: list[Any], temperature: float) -> Any:
+    def logprobs(self, recipe: Factory, groups: list[Any], temperature: float) -> Any:
         self.prepare(recipe)
         return _timed(self._built.logprobs, groups, temperature)

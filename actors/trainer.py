@@ -16,7 +16,7 @@ from rlmt.common.errors import UserError
 from rlmt.common.hardware import compute_dtype, default_device, reuse_freed_memory
 from rlmt.data.batching import even_parts
 from rlmt.models.types import Weights
-from rlmt.training.protocols import Figures, Item, Result, Stage
+from rlmt.training.protocols import Item, Metrics, Result, Stage
 
 
 class DeepSpeedTrainer:
@@ -58,7 +58,7 @@ class DeepSpeedTrainer:
             results += work(self._engine, batch)[: len(batch) * counts]
         return [result for share in self._gather(results) for result in share]
 
-    def update(self, items: Sequence[Item], loss: Callable[[Any, Sequence[Item]], Mapping[str, Tensor]]) -> Figures:
+    def update(self, items: Sequence[Item], loss: Callable[[Any, Sequence[Item]], Mapping[str, Tensor]]) -> Metrics:
         self._engine.train()
         torch.manual_seed(int(np.random.SeedSequence([self._seed, self._updates, self._rank]).generate_state(1)[0]))
         sums: dict[str, Any] = Counter()

@@ -7,8 +7,8 @@ from concurrent.futures import Future, wait
 
 import ray
 
-from actors.placement import Seats
-from actors.progress import Board
+from actors.placement import Allocation
+from actors.progress import RemoteProgress
 from actors.rank import run_rank
 from actors.zero import EngineOptions
 from rlmt.common.errors import UserError
@@ -22,10 +22,10 @@ def train_stage(
     stage: Stage,
     folder: StageFolder,
     seed: int,
-    seats: Seats,
+    seats: Allocation,
     options: EngineOptions,
     restarts: int,
-    board: Board,
+    board: RemoteProgress,
     progress: Progress,
 ) -> None:
     from ray.train import FailureConfig, LoggingConfig, RunConfig, ScalingConfig

@@ -4,7 +4,7 @@ import os
 import sys
 
 
-def settle_in(threads: int) -> None:
+def set_threads(threads: int) -> None:
     # Ray gives a worker one thread per CPU that it reserves.
     os.environ["OMP_NUM_THREADS"] = str(threads)
     if "torch" in sys.modules:

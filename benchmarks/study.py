@@ -23,13 +23,13 @@ from rlmt.common.languages import LanguagePair
 from rlmt.data.corpus import Corpus
 from rlmt.data.reader import read_corpus
 from rlmt.evaluation.comparison import Estimate, Standing, average, compare
-from rlmt.evaluation.length_penalty import climb
+from rlmt.evaluation.length_penalty import tune_length_penalty
 from rlmt.evaluation.metrics import corpus_score
 from rlmt.evaluation.outputs import Output
 from rlmt.evaluation.translating import translate_corpus
 from rlmt.models.card import open_model
 from rlmt.models.codec import Codec
-from rlmt.training.metrics import read_journal
+from rlmt.training.metrics import read_metrics
 from rlmt.translation.translator import Translator
 
 METRIC = "plain_bleu"
@@ -79,7 +79,7 @@ def untuned(folder: Path, config: dict[str, Any], data: Path) -> Trial:
                 texts = translate_corpus(dev, codec, translator.candidates, display, f"length penalty {penalty}")
             return corpus_score(METRIC, texts, dev.references, card.languages.target).value
 
-        penalty, score = climb(score_at, card.search.length_penalty, score_at(card.search.length_penalty))
+        penalty, score = tune_length_penalty(score_at, card.search.length_penalty, score_at(card.search.length_penalty))
         shutil.copytree(card.folder, folder, dirs_exist_ok=True)
         card.searching(length_penalty=penalty).save(folder)
         write_text(choice, json.dumps([score, penalty]))
@@ -115,7 +115,7 @@ def _dev(trial: Trial) -> str:
     if report.exists():
         name, result = list(json.loads(report.read_bytes())["stages"].items())[-1]
         if not result["step"]:
-            return f"{trial.dev:.2f} (rejected: {read_journal(trial.folder / name)[-1][f'dev_{METRIC}']:.2f})"
+            return f"{trial.dev:.2f} (rejected: {read_metrics(trial.folder / name)[-1][f'dev_{METRIC}']:.2f})"
     return f"{trial.dev:.2f}"
 
 

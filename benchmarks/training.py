@@ -14,7 +14,7 @@ from harness import MODEL, OLD_PYTHON, Row, fastest, in_turns, process, require_
 
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.overlap import SentenceBleu
-from rlmt.training.metrics import read_journal
+from rlmt.training.metrics import read_metrics
 
 PPO_SENTENCES, TEMPERATURE = 64, 0.8
 
@@ -78,7 +78,7 @@ def _own_ppo(pairs: list[tuple[str, str]], steps: int, precision: str) -> list[d
         subprocess.run(
             [sys.executable, "-m", "rlmt", "train", "config.yaml"], cwd=scratch, stdout=sys.stderr, check=True
         )
-        return [line for line in read_journal(Path(scratch, "run/ppo")) if "seconds" in line][1:]
+        return [line for line in read_metrics(Path(scratch, "run/ppo")) if "seconds" in line][1:]
 
 
 def ppo_iteration(data: Path, rounds: int) -> Iterator[Row | str]:

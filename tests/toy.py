@@ -25,7 +25,7 @@ from rlmt.stages.simcl import SimclStage
 from rlmt.training.examples import tokenize
 from rlmt.training.folder import StageFolder
 from rlmt.training.loop import Loop
-from rlmt.training.policy_stage import Workbench
+from rlmt.training.policy_stage import StageContext
 from rlmt.translation.translator import Translator
 from tests.tiny import WORDS
 
@@ -87,7 +87,7 @@ def toy_stage(name, model, folder, corpus=None, bench=None, extra=(), **settings
         "reward_needs_references": False,
         "reference": FrozenReference(card, "fp32") if chosen.needs_reference_model else None,
     }
-    return stage_class(chosen, Workbench(**parts | bench), *extra)
+    return stage_class(chosen, StageContext(**parts | bench), *extra)
 
 
 def join_ranks(rank=0, ranks=1, meeting_file=None):

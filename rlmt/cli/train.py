@@ -57,12 +57,12 @@ def trained(config: RunConfig, display: Display) -> Iterator[Report]:
         folder.store()
         return_freed_memory()
         with connect():
-            from actors.backend import RayCrew
+            from actors.backend import RayBackend
             from rlmt.run.pipeline import Pipeline, roles_needed
 
             parts = [name for spec in stage_rewards(config).values() for name in spec.mix]
             neural_reward = bool(config.comet) or any(name.startswith(("comet", "reward_model")) for name in parts)
-            with display, closing(RayCrew(config, roles_needed(config), neural_reward, display)) as crew:
+            with display, closing(RayBackend(config, roles_needed(config), neural_reward, display)) as crew:
                 crew.require_visible(folder.config, "the output folder")
                 if not start.hub_name:
                     crew.require_visible(start.folder / "config.json", "the model")

@@ -16,7 +16,7 @@ from rlmt.evaluation.outputs import Ordering, Output
 from rlmt.evaluation.statistics import combined_p_value, paired_t_test, resampled_means
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.overlap import SentenceBleu, SentenceChrf
-from rlmt.text.forms import readers_form
+from rlmt.text.forms import restore_orthography
 
 Verdict = Literal["better", "worse", "mixed", "no evidence"]
 _DECIDING = ("bleu", "chrf", "comet")
@@ -65,8 +65,8 @@ class Standing:
 def compare(corpus: Corpus, language: str, outputs: Mapping[str, Output]) -> list[Standing]:
     """The first model is the baseline."""
     sources = corpus.sources
-    references = [[readers_form(text, language) for text in texts] for texts in corpus.references]
-    systems = [[readers_form(text, language) for text in output.translations] for output in outputs.values()]
+    references = [[restore_orthography(text, language) for text in texts] for texts in corpus.references]
+    systems = [[restore_orthography(text, language) for text in output.translations] for output in outputs.values()]
     estimates: dict[str, list[Estimate]] = {
         metric: _estimates(metric, systems, references, language) for metric in get_args(MetricName)
     }

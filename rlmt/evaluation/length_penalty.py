@@ -7,7 +7,7 @@ _STEP, _LOWEST, _HIGHEST = 0.4, -0.25, 3.05
 _LEAST_GAIN = 0.05
 
 
-def climb(score_at: Callable[[float], float], penalty: float, score: float) -> tuple[float, float]:
+def tune_length_penalty(score_at: Callable[[float], float], penalty: float, score: float) -> tuple[float, float]:
     """Steps up from `penalty`, which scores `score`, or else down, for as long as that helps. Returns both anew."""
     start = penalty
     for step in (_STEP, -_STEP):

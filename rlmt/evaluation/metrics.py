@@ -10,7 +10,7 @@ from sacrebleu.metrics import BLEU, CHRF
 from rlmt.common.languages import bleu_tokenizer
 from rlmt.config.rewards import RewardSpec
 from rlmt.config.stages import MetricName
-from rlmt.text.forms import readers_form
+from rlmt.text.forms import restore_orthography
 
 _PLAIN_QUOTES = str.maketrans(dict.fromkeys("„“”‟«»", '"') | dict.fromkeys("‚‘’‛‹›", "'"))
 
@@ -27,7 +27,7 @@ def comet_reward(model: str) -> RewardSpec:
 
 
 def scored_form(metric: MetricName, text: str, language: str) -> str:
-    text = readers_form(text, language)
+    text = restore_orthography(text, language)
     return text.translate(_PLAIN_QUOTES) if metric.startswith("plain_") else text
 
 

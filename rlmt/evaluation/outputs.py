@@ -13,7 +13,7 @@ from rlmt.models.codec import Codec
 from rlmt.preferences.rankings import pairwise_accuracy
 from rlmt.rewards.base import Reward, TextGroup
 from rlmt.rewards.overlap import SentenceBleu
-from rlmt.text.forms import readers_form
+from rlmt.text.forms import restore_orthography
 
 _ORDERED_SOURCES, _ORDERED_CANDIDATES, _ORDERED_TOKENS = 100, 8, 128
 
@@ -55,7 +55,7 @@ def _ordering(sample: Sequence[TextGroup], codec: Codec, candidates: Candidates)
     bleu, pairs = SentenceBleu(language), []
     for group, beams in zip(sample, candidates([group.source for group in sample], search), strict=True):
         likelihoods = {beam.text: fmean(beam.logprobs) for beam in beams}
-        references = [readers_form(text, language) for text in group.references]
+        references = [restore_orthography(text, language) for text in group.references]
         [scores] = bleu.score([TextGroup(group.source, references, list(likelihoods), [True] * len(likelihoods))])
         if len(set(scores)) > 1 and len(set(likelihoods.values())) > 1:
             pairs.append((list(likelihoods.values()), scores))

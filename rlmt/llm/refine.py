@@ -17,7 +17,7 @@ from rlmt.preferences.records import distinct
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.guards import Guard, Guards
 from rlmt.rewards.overlap import SentenceChrf
-from rlmt.text.forms import readers_form
+from rlmt.text.forms import restore_orthography
 
 _PROMPTS = ("refine_steps", "refine_open")
 _FAULTS: dict[Guard, str] = {
@@ -66,7 +66,7 @@ class Screen:
         """The revision, and why it is dropped if it is."""
         text, is_tagged = answer.marked("translation")
         # Drafts have this form, and the reward model must not tell revisions from them by their commas.
-        text = readers_form(_unquoted(text, [reference, draft]), self._language)
+        text = restore_orthography(_unquoted(text, [reference, draft]), self._language)
         if answer.fault:
             return text, answer.fault
         [guard] = self._guards.faults(TextGroup(source, [reference], [text], [True]))

@@ -10,7 +10,7 @@ from rlmt import __version__
 from rlmt.common.errors import UserError
 from rlmt.common.files import read_json
 from rlmt.models.framing import ENCODER_DECODERS, Framing, frame
-from rlmt.text.forms import readers_form
+from rlmt.text.forms import restore_orthography
 from rlmt.text.masking import Masker
 
 if TYPE_CHECKING:
@@ -89,7 +89,9 @@ class Codec:
     def decode(self, outputs: Sequence[Sequence[int]]) -> list[str]:
         """The model's own words, with whatever was masked still masked."""
         texts = self.tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return [readers_form(" ".join(text.split()), self.card.languages.target) for text in texts[: len(outputs)]]
+        return [
+            restore_orthography(" ".join(text.split()), self.card.languages.target) for text in texts[: len(outputs)]
+        ]
 
     def _encode_masked(self, texts: Sequence[str]) -> list[list[int]]:
         framing = self.framing

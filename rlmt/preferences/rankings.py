@@ -11,42 +11,44 @@ from rlmt.common.errors import UserError
 from rlmt.data.corpus import Corpus
 from rlmt.data.keys import Keys
 from rlmt.preferences.records import Ranking, digest
-from rlmt.text.forms import readers_form
+from rlmt.text.forms import restore_orthography
 
 
 @dataclass(frozen=True)
-class Judged:
+class ScoredTexts:
     source: str
     document: str | None
     scores: dict[str, float]
     """By translation. Higher is better."""
 
 
-def judged_texts(rankings: Iterable[Ranking], language: str) -> list[Judged]:
+def scored_texts(rankings: Iterable[Ranking], language: str) -> list[ScoredTexts]:
     """A text that was ranked twice gets its mean. A ranking of nothing but ties teaches nothing, and is left out."""
     kept = []
     for ranking in rankings:
         given = defaultdict(list)
         for text, score in zip(ranking.item.texts, ranking.scores, strict=True):
             # The form in which the reward will be shown it.
-            given[readers_form(text, language)].append(score)
+            given[restore_orthography(text, language)].append(score)
         scores = {text: fmean(values) for text, values in given.items()}
         if len(set(scores.values())) > 1:
-            kept.append(Judged(ranking.item.source, ranking.item.document, scores))
+            kept.append(ScoredTexts(ranking.item.source, ranking.item.document, scores))
     return kept
 
 
-def _keys(rankings: Sequence[Judged]) -> Keys:
+def _keys(rankings: Sequence[ScoredTexts]) -> Keys:
     return Keys(Corpus.from_texts("rankings", [ranking.source for ranking in rankings], [[] for _ in rankings]))
 
 
-def outside(rankings: Sequence[Judged], keys: Keys) -> list[Judged]:
+def outside(rankings: Sequence[ScoredTexts], keys: Keys) -> list[ScoredTexts]:
     """Those whose source is not among `keys`."""
     found = _keys(rankings).found_in(keys) if rankings else np.empty(0)
     return [ranking for ranking, is_found in zip(rankings, found, strict=True) if not is_found]
 
 
-def split_by_source(rankings: Sequence[Judged], dev_share: float, seed: int) -> tuple[list[Judged], list[Judged]]:
+def split_by_source(
+    rankings: Sequence[ScoredTexts], dev_share: float, seed: int
+) -> tuple[list[ScoredTexts], list[ScoredTexts]]:
     """Train and dev. Where there are enough documents they stay whole, since their sentences share a topic."""
     units = [ranking.document or ranking.source for ranking in rankings]
     if max(Counter(units).values(), default=0) > dev_share * len(rankings):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rlmt.data.corpus import Corpus
-from rlmt.text.forms import readers_form
+from rlmt.text.forms import restore_orthography
 
 
 def sample_sources(corpus: Corpus, size: int, seed: int, target_language: str) -> dict[str, list[str]]:
@@ -15,5 +15,5 @@ def sample_sources(corpus: Corpus, size: int, seed: int, target_language: str) -
         rows, order = np.split(order, [size - len(sample)])
         part = corpus.take(rows)
         for source, references in zip(part.sources, part.references, strict=True):
-            sample.setdefault(source, [readers_form(text, target_language) for text in references])
+            sample.setdefault(source, [restore_orthography(text, target_language) for text in references])
     return sample

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlmt.rewards.base import Reward, TextGroup, by_group
 from rlmt.rewards.guards import Guards
-from rlmt.text.forms import readers_form
+from rlmt.text.forms import restore_orthography
 
 _MARGIN = 0.1
 
@@ -23,7 +23,7 @@ class MixedReward:
         """How often each guard tripped, and how many texts a model `truncated`. The reader may clear it."""
 
     def _formed(self, texts: Sequence[str]) -> list[str]:
-        return [readers_form(text, self._language) for text in texts]
+        return [restore_orthography(text, self._language) for text in texts]
 
     def score(self, groups: Sequence[TextGroup]) -> list[list[float]]:
         groups = [

@@ -12,7 +12,7 @@ from rlmt.config.run import RunConfig
 from rlmt.data.corpus import Corpus
 from rlmt.data.keys import Keys
 from rlmt.evaluation.comparison import compare
-from rlmt.evaluation.length_penalty import climb
+from rlmt.evaluation.length_penalty import tune_length_penalty
 from rlmt.evaluation.metrics import comet_reward, corpus_score
 from rlmt.evaluation.outputs import Output, run_test
 from rlmt.evaluation.report import Report
@@ -21,7 +21,7 @@ from rlmt.models.card import Card, locate_model
 from rlmt.models.codec import Codec
 from rlmt.models.size import ModelSize, model_size
 from rlmt.preferences.database import PreferenceDatabase
-from rlmt.preferences.rankings import judged_texts, outside
+from rlmt.preferences.rankings import outside, scored_texts
 from rlmt.preferences.records import digest
 from rlmt.rewards.build import needs_references
 from rlmt.run.folder import RunFolder
@@ -33,14 +33,14 @@ from rlmt.stages.sft import SftStage
 from rlmt.stages.simcl import SimclStage
 from rlmt.training.examples import Examples
 from rlmt.training.folder import StageFolder
-from rlmt.training.metrics import read_journal
-from rlmt.training.policy_stage import Workbench
-from rlmt.training.protocols import Figures, Generator, Reference, Scorer, Stage
+from rlmt.training.metrics import read_metrics
+from rlmt.training.policy_stage import StageContext
+from rlmt.training.protocols import Generator, Metrics, Reference, Scorer, Stage
 
 _STAGES: dict[str, Any] = {"sft": SftStage, "simcl": SimclStage, "ppo": PpoStage, "dpo": DpoStage}
 
 
-class Crew(Protocol):
+class Backend(Protocol):
     """Where the work runs. Asking for a generator, reward or reference again replaces the one before."""
 
     @property
@@ -73,13 +73,13 @@ class Pipeline:
         inputs: Inputs,
         examples: Examples,
         run: RunFolder,
-        crew: Crew,
+        crew: Backend,
         progress: Progress,
     ) -> None:
         self._config, self._inputs, self._examples = config, inputs, examples
         self._run, self._crew, self._progress = run, crew, progress
         self._start = self._current = start
-        self._dev_scores: Figures | None = None
+        self._dev_scores: Metrics | None = None
 
     def run(self) -> Report:
         results: dict[str, dict[str, Any]] = {}
@@ -110,7 +110,7 @@ class Pipeline:
             for test, corpus in self._inputs.tests.items():
                 outputs = {"start": before[test], "result": after[test]}
                 tests[test] = compare(corpus, self._config.languages.target, outputs)
-        journals = {name: read_journal(self._run.stage(name).path) for name in results}
+        journals = {name: read_metrics(self._run.stage(name).path) for name in results}
         report = Report(tests, results, journals, length_penalty)
         report.write(self._run.path)
         return report
@@ -118,7 +118,7 @@ class Pipeline:
     def _tune(self, name: str, folder: StageFolder) -> None:
         config, crew, settings = self._config, self._crew, getattr(self._config, name)
         spec = stage_rewards(config).get(name)
-        bench = Workbench(
+        bench = StageContext(
             start=self._current,
             examples=self._examples,
             dev=self._inputs.dev,
@@ -137,7 +137,7 @@ class Pipeline:
         if name == "dpo":
             rankings = PreferenceDatabase(self._run.path, config.languages).training_rankings()
             held_out = Keys(Corpus.join([self._inputs.dev, *self._inputs.tests.values()]))
-            stage = _STAGES[name](settings, bench, outside(judged_texts(rankings, config.languages.target), held_out))
+            stage = _STAGES[name](settings, bench, outside(scored_texts(rankings, config.languages.target), held_out))
             self._restart_if_rankings_changed(stage, folder)
         else:
             stage = _STAGES[name](settings, bench)
@@ -202,7 +202,7 @@ class Pipeline:
             translations = translate_corpus(dev, codec, generator.candidates, self._progress, task)
             return corpus_score(metric, translations, dev.references, config.languages.target).value
 
-        penalty, score = climb(score_at, card.search.length_penalty, self._dev_scores[metric])
+        penalty, score = tune_length_penalty(score_at, card.search.length_penalty, self._dev_scores[metric])
         self._progress.note(f"length penalty: {penalty}, dev {metric} {score:.2f}")
         self._current = card.searching(length_penalty=penalty)
         return {"value": penalty, "metric": metric, "dev": score}

@@ -15,9 +15,9 @@ from rlmt.data.batching import Batches
 from rlmt.losses.preference import cpo_loss, dpo_loss
 from rlmt.models.codec import Codec
 from rlmt.models.policy import TokenGroup
-from rlmt.preferences.rankings import Judged
-from rlmt.training.policy_stage import TuningStage, Workbench
-from rlmt.training.protocols import Figures, Trainer
+from rlmt.preferences.rankings import ScoredTexts
+from rlmt.training.policy_stage import StageContext, TuningStage
+from rlmt.training.protocols import Metrics, Trainer
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class DpoStage(TuningStage):
     name = "dpo"
     settings: Dpo
 
-    def __init__(self, settings: Dpo, bench: Workbench, rankings: Sequence[Judged]) -> None:
+    def __init__(self, settings: Dpo, bench: StageContext, rankings: Sequence[ScoredTexts]) -> None:
         codec, groups = Codec(bench.start), []
         for ranking in rankings:
             sources, targets = codec.encode_pairs([ranking.source] * len(ranking.scores), list(ranking.scores))
@@ -45,7 +45,7 @@ class DpoStage(TuningStage):
         super().__init__(settings, bench, Batches(rows, np.ones_like(rows), settings.rankings, bench.seed))
         self._groups = groups
 
-    def _step(self, trainer: Trainer, index: int) -> Figures:
+    def _step(self, trainer: Trainer, index: int) -> Metrics:
         groups = [self._groups[row] for row in self.batches[index]]
         if self.settings.objective == "dpo":
             references = self.reference_logprobs(trainer, groups, temperature=1)

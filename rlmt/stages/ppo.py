@@ -17,19 +17,19 @@ from rlmt.config.search import Search
 from rlmt.config.stages import Ppo
 from rlmt.losses import ppo
 from rlmt.models.policy import Policy, TokenGroup, by_group
-from rlmt.training.experience import Episode, column, estimate_advantages, fill
-from rlmt.training.policy_stage import TuningStage, Workbench, batches_of_sources
-from rlmt.training.protocols import Figures, Trainer
+from rlmt.training.experience import Experience, column, estimate_advantages, fill
+from rlmt.training.policy_stage import StageContext, TuningStage, batches_of_sources
+from rlmt.training.protocols import Metrics, Trainer
 
 # Mean exp(|rollout - trainer log-prob|). Rounding in bf16 stays below this; weights that did not arrive do not.
 _BROKEN_SYNC = 1.05
 
 
-def _sampled(episodes: Sequence[Episode]) -> list[Episode]:
+def _sampled(episodes: Sequence[Experience]) -> list[Experience]:
     return [episode for episode in episodes if episode.targets]
 
 
-def _without_ties(episodes: list[Episode]) -> list[Episode]:
+def _without_ties(episodes: list[Experience]) -> list[Experience]:
     """Samples that all score alike have no advantage over their group. Their reference still counts."""
     kept = [
         episode if len(set(episode.scores)) > 1 else replace(episode, targets=[], columns={}) for episode in episodes
@@ -41,11 +41,11 @@ class PpoStage(TuningStage):
     name = "ppo"
     settings: Ppo
 
-    def __init__(self, settings: Ppo, bench: Workbench) -> None:
+    def __init__(self, settings: Ppo, bench: StageContext) -> None:
         batches = batches_of_sources(bench, settings.batch_sources, bench.reward_needs_references)
         super().__init__(settings, bench, batches)
         self.state["kl_weight"] = settings.kl_weight
-        self._ahead: Future[tuple[list[Episode], Figures]] | None = None
+        self._ahead: Future[tuple[list[Experience], Metrics]] | None = None
         self._has_critic = settings.baseline == "critic"
         # Otherwise the one update's own forward pass gives the old log-probs.
         self._scores_first = self._has_critic or settings.passes * settings.minibatches > 1
@@ -55,7 +55,7 @@ class PpoStage(TuningStage):
         policy.rate_factors = {"value.": self.settings.value_learning_rate / self.settings.peak_rate}
         return policy
 
-    def _step(self, trainer: Trainer, index: int) -> Figures:
+    def _step(self, trainer: Trainer, index: int) -> Metrics:
         settings = self.settings
         self.push_weights(trainer)
         episodes, figures = trainer.from_leader(partial(self._next_rollout, index))
@@ -90,14 +90,14 @@ class PpoStage(TuningStage):
             self.state["kl_weight"] = ppo.adapted_kl_weight(figures["kl_weight"], figures["kl"], settings.kl_target)
         return figures | {"update_seconds": time.perf_counter() - started}
 
-    def _next_rollout(self, index: int) -> tuple[list[Episode], Figures]:
+    def _next_rollout(self, index: int) -> tuple[list[Experience], Metrics]:
         stale = self._ahead is not None
         episodes, figures = self._ahead.result() if self._ahead else self._roll_out(index, self.batches[index])
         if self.bench.overlap and index + 1 < self.steps:
             self._ahead = ThreadPoolExecutor(1).submit(self._roll_out, index + 1, self.batches[index + 1])
         return episodes, figures | {"stale_steps": int(stale)}
 
-    def _roll_out(self, index: int, rows: np.ndarray) -> tuple[list[Episode], Figures]:
+    def _roll_out(self, index: int, rows: np.ndarray) -> tuple[list[Experience], Metrics]:
         settings, examples = self.settings, self.bench.examples.take(rows)
         search = Search(
             method="sample",
@@ -109,7 +109,7 @@ class PpoStage(TuningStage):
         groups = self.generate(examples, search, index)
         generated = time.perf_counter()
         episodes = [
-            Episode(
+            Experience(
                 example.source_ids,
                 [sample.tokens for sample in samples],
                 example.target_ids if settings.pretrain_weight else [],
@@ -135,10 +135,10 @@ class PpoStage(TuningStage):
             "reference_seconds": time.perf_counter() - rewarded,
         }
 
-    def _score(self, trainer: Trainer, episodes: list[Episode]) -> None:
+    def _score(self, trainer: Trainer, episodes: list[Experience]) -> None:
         """Adds the trainer's own log-probs and values, before any update."""
 
-        def score(policy: Any, batch: Sequence[Episode]) -> list[tuple[np.ndarray, np.ndarray]]:
+        def score(policy: Any, batch: Sequence[Experience]) -> list[tuple[np.ndarray, np.ndarray]]:
             scores = policy(batch, self.settings.temperature)
             return list(zip(by_group(scores.logprobs, batch), by_group(scores.values, batch), strict=True))
 
@@ -146,7 +146,7 @@ class PpoStage(TuningStage):
         fill(episodes, "old", logprobs)
         fill(episodes, "values", values)
 
-    def _loss(self, tokens: int, reference_tokens: int, policy: Any, batch: Sequence[Episode]) -> dict[str, Tensor]:
+    def _loss(self, tokens: int, reference_tokens: int, policy: Any, batch: Sequence[Experience]) -> dict[str, Tensor]:
         settings = self.settings
         # The reference joins its source's tree, so the mix costs no second pass.
         groups = [

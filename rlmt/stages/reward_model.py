@@ -22,10 +22,10 @@ from rlmt.losses.preference import ranking_loss
 from rlmt.models.card import locate_model
 from rlmt.models.reward_model import EncodedPair, PairTokenizer, RewardModel
 from rlmt.preferences import PreferenceDatabase
-from rlmt.preferences.rankings import Judged, judged_texts, outside, pairwise_accuracy, split_by_source
+from rlmt.preferences.rankings import ScoredTexts, outside, pairwise_accuracy, scored_texts, split_by_source
 from rlmt.rewards.reward_model_folder import RewardModelInfo
 from rlmt.training.loop import stage_steps
-from rlmt.training.protocols import Figures, Trainer
+from rlmt.training.protocols import Metrics, Trainer
 
 _TEXTS_TO_TRY = 200
 _FEWEST_FOR_SCALE = 32
@@ -68,7 +68,7 @@ class RewardModelStage:
         encoder: Path,
         tokenizer: PairTokenizer,
         languages: LanguagePair,
-        split: tuple[list[Judged], list[Judged]],
+        split: tuple[list[ScoredTexts], list[ScoredTexts]],
         seed: int,
     ) -> None:
         self.settings: Any = settings
@@ -80,7 +80,7 @@ class RewardModelStage:
         self.steps = stage_steps(settings, len(self._parts))
         self.state: dict[str, Any] = {"updates": 0}
 
-    def _encode(self, rankings: Sequence[Judged]) -> list[_Ranked]:
+    def _encode(self, rankings: Sequence[ScoredTexts]) -> list[_Ranked]:
         encoded = [
             _Ranked(self._tokenizer.encode([each.source] * len(each.scores), [*each.scores]), [*each.scores.values()])
             for each in rankings
@@ -95,7 +95,7 @@ class RewardModelStage:
             self._model.encoder.gradient_checkpointing_enable({"use_reentrant": False})
         return self._model.to(device)
 
-    def step(self, trainer: Trainer, index: int) -> Figures:
+    def step(self, trainer: Trainer, index: int) -> Metrics:
         rankings = self.train[self._parts[self._order[index][0]]]
         figures = trainer.update(
             rankings, lambda model, batch: {"loss": _loss(_rewards(model, batch), batch) / len(rankings)}
@@ -103,7 +103,7 @@ class RewardModelStage:
         self.state["updates"] += 1
         return figures | {"tokens": sum(len(pair.ids) for ranked in rankings for pair in ranked.pairs)}
 
-    def validate(self, trainer: Trainer) -> Figures:
+    def validate(self, trainer: Trainer) -> Metrics:
         # A handful of dev rankings would give a wild scale, so training ones make up the number.
         scored = self.dev + self.train[: max(_FEWEST_FOR_SCALE - len(self.dev), 0)]
         if self.state["updates"]:
@@ -166,7 +166,7 @@ def prepare(
 ) -> RewardModelStage:
     """`held_out` is the run's dev and test: a reward that had seen their sources would leak them to the translator."""
     stored = database.training_rankings()
-    decided = judged_texts(stored, languages.target)
+    decided = scored_texts(stored, languages.target)
     usable = outside(decided, Keys(Corpus.join(held_out)))
     split = split_by_source(usable, settings.dev_share, seed)
     folder, tokenizer = check(settings, languages, [text for ranking in usable for text in ranking.scores])

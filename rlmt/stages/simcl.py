@@ -14,8 +14,8 @@ from rlmt.losses.ranking import ranking_loss, risk_loss, sequence_scores
 from rlmt.models.policy import TokenGroup
 from rlmt.training.candidates import CandidateStore, Ranked
 from rlmt.training.folder import StageFolder
-from rlmt.training.policy_stage import TuningStage, Workbench, batches_of_sources
-from rlmt.training.protocols import Figures, Trainer
+from rlmt.training.policy_stage import StageContext, TuningStage, batches_of_sources
+from rlmt.training.protocols import Metrics, Trainer
 
 # Stored at a time: enough to keep the generator's batches full, and little to lose in a crash.
 _CHUNK_CANDIDATES = 2048
@@ -57,13 +57,13 @@ class SimclStage(TuningStage):
     name = "simcl"
     settings: Simcl
 
-    def __init__(self, settings: Simcl, bench: Workbench) -> None:
+    def __init__(self, settings: Simcl, bench: StageContext) -> None:
         needs_references = settings.xent_weight > 0 or bench.reward_needs_references
         super().__init__(settings, bench, batches_of_sources(bench, settings.batch_sources, needs_references))
         self._store = CandidateStore(bench.folder)
         self._ready_from: int | None = None
 
-    def _step(self, trainer: Trainer, index: int) -> Figures:
+    def _step(self, trainer: Trainer, index: int) -> Metrics:
         made_at = self._make_candidates(trainer, index)
         examples = self.bench.examples.take(self.batches[index])
         stored = trainer.from_leader(lambda: self._store.get(made_at, [example.index for example in examples]))

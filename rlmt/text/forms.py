@@ -37,7 +37,7 @@ def _widen(match: regex.Match[str]) -> str:
     return "……" if match["mark"].startswith(".") else match["mark"].translate(_FULL_WIDTH)
 
 
-def readers_form(text: str, language: str) -> str:
+def restore_orthography(text: str, language: str) -> str:
     """`text` as it is written in `language`. Tags, placeholders and URLs stay as they are."""
     text = _DECOMPOSED.sub(lambda match: _COMPOSED[match[0]], text)
     if uses_full_width(language) and _HAS_CJK.search(text):

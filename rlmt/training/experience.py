@@ -14,7 +14,7 @@ from rlmt.models.policy import TokenGroup
 
 
 @dataclass(frozen=True)
-class Episode(TokenGroup):
+class Experience(TokenGroup):
     """A source and its samples. Each column has an entry per sampled token."""
 
     reference_ids: Sequence[int]
@@ -26,17 +26,17 @@ class Episode(TokenGroup):
         return super().size + len(self.reference_ids)
 
 
-def column(episodes: Sequence[Episode], name: str, device: torch.device | None = None) -> Tensor:
+def column(episodes: Sequence[Experience], name: str, device: torch.device | None = None) -> Tensor:
     parts = [episode.columns[name] for episode in episodes if episode.targets]
     return torch.as_tensor(np.concatenate([np.empty(0, np.float32), *parts]), device=device)
 
 
-def fill(episodes: Sequence[Episode], name: str, parts: Iterable[np.ndarray]) -> None:
+def fill(episodes: Sequence[Experience], name: str, parts: Iterable[np.ndarray]) -> None:
     for episode, part in zip(episodes, parts, strict=True):
         episode.columns[name] = part
 
 
-def estimate_advantages(episodes: Sequence[Episode], settings: Ppo, kl_weight: float) -> Tensor:
+def estimate_advantages(episodes: Sequence[Experience], settings: Ppo, kl_weight: float) -> Tensor:
     """Adds the columns that the loss needs, and returns each sample's divergence from the reference model."""
     lengths = torch.tensor([length for episode in episodes for length in episode.lengths])
     is_token = torch.arange(int(lengths.max())) < lengths[:, None]

@@ -9,8 +9,8 @@ from typing import Any
 from rlmt.common.progress import Progress
 from rlmt.config.training import Training
 from rlmt.training.folder import StageFolder
-from rlmt.training.metrics import Journal
-from rlmt.training.protocols import Figures, Stage, Trainer
+from rlmt.training.metrics import MetricsLogger
+from rlmt.training.protocols import Metrics, Stage, Trainer
 
 _SHOWN = ("loss", "reward", "kl")
 
@@ -38,7 +38,7 @@ class Loop:
         trainer: Trainer,
         folder: StageFolder,
         progress: Progress,
-        publish: Callable[[Figures], None] = lambda figures: None,
+        publish: Callable[[Metrics], None] = lambda figures: None,
         transport_clock: Callable[[], float] = float,
     ) -> None:
         """`trainer` has loaded the folder's checkpoint, if there is one. `publish` gets each step's figures.
@@ -47,7 +47,7 @@ class Loop:
         """
         self._stage, self._trainer, self._folder = stage, trainer, folder
         self._progress, self._publish, self._transport_clock = progress, publish, transport_clock
-        self._journal: Journal | None = None
+        self._journal: MetricsLogger | None = None
 
     def run(self) -> None:
         stage, trainer = self._stage, self._trainer
@@ -72,7 +72,7 @@ class Loop:
 
     def _open(self) -> dict[str, Any] | None:
         state = self._folder.checkpoint_state()
-        self._journal = Journal(self._folder.path, state["step"] if state else None)
+        self._journal = MetricsLogger(self._folder.path, state["step"] if state else None)
         if state:
             self._progress.note(f"{self._stage.name}: resuming after step {state['step']}")
         return state
@@ -91,7 +91,7 @@ class Loop:
         if self._trainer.is_leader:
             self._progress.update(stage.name, index + 1, stage.steps, detail)
 
-    def _record(self, step: int, figures: Figures) -> None:
+    def _record(self, step: int, figures: Metrics) -> None:
         assert self._journal
         self._journal.write(step, figures)
         self._publish(figures)

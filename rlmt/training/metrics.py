@@ -11,20 +11,20 @@ from rlmt.common.files import write_text
 _FILE = "metrics.jsonl"
 
 
-def read_journal(folder: Path) -> list[dict[str, float]]:
+def read_metrics(folder: Path) -> list[dict[str, float]]:
     """A crash can leave a last line without its end."""
     path = folder / _FILE
     return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n")[:-1]] if path.exists() else []
 
 
-class Journal:
+class MetricsLogger:
     def __init__(self, folder: Path, resumed_step: int | None) -> None:
         """Forgets whatever came after the checkpoint, since those steps are taken again."""
         folder.mkdir(parents=True, exist_ok=True)
         self._path = folder / _FILE
         last = -1 if resumed_step is None else resumed_step
         write_text(
-            self._path, "".join(json.dumps(line) + "\n" for line in read_journal(folder) if line["step"] <= last)
+            self._path, "".join(json.dumps(line) + "\n" for line in read_metrics(folder) if line["step"] <= last)
         )
         self._events = SummaryWriter(str(folder), purge_step=last + 1, flush_secs=10)
 

@@ -15,7 +15,7 @@ from rlmt.config.search import Search
 from rlmt.config.stages import MetricName, Tuning
 from rlmt.data.batching import Batches
 from rlmt.data.corpus import Corpus
-from rlmt.evaluation.length_penalty import climb
+from rlmt.evaluation.length_penalty import tune_length_penalty
 from rlmt.evaluation.metrics import corpus_score
 from rlmt.evaluation.translating import translate_corpus
 from rlmt.models.adapters import adapters_off, choose_trainable, translator_weights
@@ -29,12 +29,12 @@ from rlmt.rewards.base import TextGroup
 from rlmt.training.averaging import RecentWeights
 from rlmt.training.examples import Example, Examples
 from rlmt.training.loop import stage_steps
-from rlmt.training.protocols import Figures, Generator, Reference, Scorer, Trainer
+from rlmt.training.protocols import Generator, Metrics, Reference, Scorer, Trainer
 from rlmt.translation.translator import Candidate
 
 
 @dataclass(frozen=True)
-class Workbench:
+class StageContext:
     """What a stage is given."""
 
     start: Card
@@ -48,7 +48,7 @@ class Workbench:
     reward_needs_references: bool = True
     reference: Reference | None = None
     overlap: bool = False
-    start_scores: Figures | None = None
+    start_scores: Metrics | None = None
     """The start's dev scores, if the stage before has measured them."""
     chooses_length_penalty: bool = False
 
@@ -56,7 +56,7 @@ class Workbench:
 class TuningStage:
     name: str
 
-    def __init__(self, settings: Tuning, bench: Workbench, batches: Batches) -> None:
+    def __init__(self, settings: Tuning, bench: StageContext, batches: Batches) -> None:
         self.settings: Any = settings
         self.bench, self.batches = bench, batches
         self.steps = stage_steps(settings, batches.per_epoch)
@@ -79,12 +79,12 @@ class TuningStage:
     def _policy(self, family: Any, dtype: torch.dtype) -> Policy:
         return Policy(family, dtype, dropout=self.settings.dropout)
 
-    def step(self, trainer: Trainer, index: int) -> Figures:
+    def step(self, trainer: Trainer, index: int) -> Metrics:
         figures = self._step(trainer, index)
         self.state["updates"] += 1
         return figures
 
-    def _step(self, trainer: Trainer, index: int) -> Figures:
+    def _step(self, trainer: Trainer, index: int) -> Metrics:
         raise NotImplementedError
 
     def weights(self, trainer: Trainer) -> Weights:
@@ -108,7 +108,7 @@ class TuningStage:
             trainer.from_leader(lambda: self.bench.generator.load(weights))
             self._pushed = self.state["updates"]
 
-    def validate(self, trainer: Trainer) -> Figures:
+    def validate(self, trainer: Trainer) -> Metrics:
         if self.bench.start_scores and self.metric in self.bench.start_scores and not self.state["updates"]:
             return self.bench.start_scores
         self.push_weights(trainer)
@@ -121,7 +121,7 @@ class TuningStage:
         trainer.from_leader(lambda: recent.add(step, weights))
         return trainer.from_leader(lambda: self._try_mean(recent.mean(), scores)) if step == self.steps else scores
 
-    def _at_best_length_penalty(self, scores: Figures) -> Figures:
+    def _at_best_length_penalty(self, scores: Metrics) -> Metrics:
         """At its start's penalty, a better model can lose to that start."""
         start = self.bench.start
         found = {start.search.length_penalty: scores}
@@ -131,11 +131,11 @@ class TuningStage:
             found[penalty] = self.dev_scores()
             return found[penalty][self.metric]
 
-        penalty, _ = climb(score_at, start.search.length_penalty, scores[self.metric])
+        penalty, _ = tune_length_penalty(score_at, start.search.length_penalty, scores[self.metric])
         self._card = start.searching(length_penalty=penalty)
         return found[penalty] | {"length_penalty": penalty}
 
-    def _try_mean(self, mean: Weights, scores: Figures) -> Figures:
+    def _try_mean(self, mean: Weights, scores: Metrics) -> Metrics:
         self.bench.generator.load(mean)
         averaged, metric = scores | self.dev_scores(), self.metric
         self.bench.progress.note(f"{self.name}: the mean of the last weights has dev {metric} {averaged[metric]:.2f}")
@@ -144,7 +144,7 @@ class TuningStage:
         self._winning_mean = mean
         return averaged
 
-    def dev_scores(self) -> Figures:
+    def dev_scores(self) -> Metrics:
         dev, codec, language = self.bench.dev, Codec(self._card), self._card.languages.target
         translations = translate_corpus(dev, codec, self.bench.generator.candidates, self.bench.progress, "dev")
         names: list[MetricName] = ["bleu", "chrf", self.settings.metric]
@@ -167,10 +167,10 @@ class TuningStage:
             ]
         )
 
-    def reward_counts(self) -> Figures:
+    def reward_counts(self) -> Metrics:
         """What the reward has guarded against or cut since the last call."""
         assert self.bench.reward
-        counts: Figures = dict(self.bench.reward.counts)
+        counts: Metrics = dict(self.bench.reward.counts)
         self.bench.reward.counts.clear()
         return counts
 
@@ -182,6 +182,6 @@ def usable_rows(examples: Examples, needs_references: bool) -> np.ndarray:
     return rows
 
 
-def batches_of_sources(bench: Workbench, count: int, needs_references: bool) -> Batches:
+def batches_of_sources(bench: StageContext, count: int, needs_references: bool) -> Batches:
     rows = usable_rows(bench.examples, needs_references)
     return Batches(rows, np.ones(len(rows), dtype=np.int32), count, bench.seed)

@@ -15,7 +15,7 @@ from rlmt.models.types import Weights
 from rlmt.rewards.base import Reward
 from rlmt.translation.translator import Candidate, Seed
 
-Figures = dict[str, float]
+Metrics = dict[str, float]
 
 
 class Sized(Protocol):
@@ -59,7 +59,7 @@ class Trainer(Protocol):
     def map(self, items: Sequence[Item], work: Callable[[Any, Sequence[Item]], Sequence[Result]]) -> list[Result]:
         """One result per item, computed without gradients or dropout."""
 
-    def update(self, items: Sequence[Item], loss: Callable[[Any, Sequence[Item]], Mapping[str, Tensor]]) -> Figures:
+    def update(self, items: Sequence[Item], loss: Callable[[Any, Sequence[Item]], Mapping[str, Tensor]]) -> Metrics:
         """One optimizer step on the sum of each micro-batch's "loss". Returns the sums of all that `loss` gives."""
 
     def weights(self) -> Weights:
@@ -88,9 +88,9 @@ class Stage(Protocol):
         Its optional `rate_factors` scale the learning rate of parameters by the start of their names.
         """
 
-    def step(self, trainer: Trainer, index: int) -> Figures: ...
+    def step(self, trainer: Trainer, index: int) -> Metrics: ...
 
-    def validate(self, trainer: Trainer) -> Figures: ...
+    def validate(self, trainer: Trainer) -> Metrics: ...
 
     def export(self, trainer: Trainer, folder: Path) -> None:
         """All ranks call it, and the leader writes the model that was last validated into the empty `folder`."""

@@ -8,7 +8,7 @@ from scipy import stats
 
 from rlmt.data.corpus import Corpus
 from rlmt.evaluation.comparison import compare
-from rlmt.evaluation.length_penalty import climb
+from rlmt.evaluation.length_penalty import tune_length_penalty
 from rlmt.evaluation.outputs import Ordering, Output
 from rlmt.evaluation.report import Report
 from rlmt.evaluation.statistics import combined_p_value, paired_t_test, spearman
@@ -108,5 +108,5 @@ def test_quotes_averages_and_comet(tmp_path):
 @pytest.mark.parametrize(("peak", "expected", "passes"), [(1.9, 1.8, 3), (0.5, 0.6, 3), (1.05, 1.0, 2), (9, 3.0, 5)])
 def test_the_length_penalty_climbs_to_the_peak(peak, expected, passes):
     tried = []
-    penalty, _ = climb(lambda value: tried.append(value) or -abs(value - peak), 1.0, -abs(1 - peak))
+    penalty, _ = tune_length_penalty(lambda value: tried.append(value) or -abs(value - peak), 1.0, -abs(1 - peak))
     assert (penalty, len(tried)) == (expected, passes)

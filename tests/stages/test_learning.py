@@ -13,7 +13,7 @@ from rlmt.config.run import RunConfig
 from rlmt.config.search import Search
 from rlmt.models.card import open_model
 from rlmt.models.rates import weight_sizes
-from rlmt.preferences.rankings import Judged
+from rlmt.preferences.rankings import ScoredTexts
 from rlmt.training.candidates import CandidateStore
 from rlmt.training.folder import StageFolder
 from rlmt.translation.translator import Candidate, Translator
@@ -222,7 +222,7 @@ def test_the_mean_of_the_last_weights_is_kept_when_it_wins(toy_model, tmp_path):
     "settings", [{"objective": "dpo"}, {"objective": "dpo", "lora": {}}, {"objective": "cpo"}], ids=str
 )
 def test_stored_rankings_teach_the_better_translation(toy_model, tmp_path, settings):
-    rankings = [Judged(source, None, {"a b": 0, target: 1}) for source, target in toy_pairs(8)]
+    rankings = [ScoredTexts(source, None, {"a b": 0, target: 1}) for source, target in toy_pairs(8)]
     stage = toy_stage("dpo", toy_model, tmp_path / "dpo", extra=[rankings], steps=8, learning_rate=3e-3, **settings)
     run_stage(stage, tmp_path / "dpo", micro_batch_tokens=30)
     first, *_, last = (step["loss"] for step in steps_logged(tmp_path / "dpo"))

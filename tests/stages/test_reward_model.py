@@ -20,7 +20,7 @@ from rlmt.data.corpus import Corpus
 from rlmt.losses.preference import ranking_loss
 from rlmt.models.reward_model import PairTokenizer, RewardModel
 from rlmt.preferences import Candidate, Item, Origin, PreferenceDatabase, Ranking
-from rlmt.preferences.rankings import Judged, judged_texts, pairwise_accuracy, split_by_source
+from rlmt.preferences.rankings import ScoredTexts, pairwise_accuracy, scored_texts, split_by_source
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward
 from rlmt.stages.reward_model import check, prepare
@@ -92,12 +92,12 @@ def test_accuracy_skips_judged_ties_and_halves_predicted_ones():
 
 def test_a_repeated_text_gets_its_mean_and_all_ties_are_left_out():
     rankings = [ranking("a", [("x", 1), ("y", 1), ("x", 2)]), ranking("b", [("x", 1), ("y", 1)])]
-    assert judged_texts(rankings, "de") == [Judged("a", None, {"x": 1.5, "y": 1})]
+    assert scored_texts(rankings, "de") == [ScoredTexts("a", None, {"x": 1.5, "y": 1})]
 
 
 def test_no_source_or_document_is_on_both_sides():
-    rankings = [Judged(f"source {n}", f"document {n // 3}", {}) for n in range(90)]
-    rankings += [Judged(f"Source  {n}", None, {}) for n in range(0, 90, 2)]
+    rankings = [ScoredTexts(f"source {n}", f"document {n // 3}", {}) for n in range(90)]
+    rankings += [ScoredTexts(f"Source  {n}", None, {}) for n in range(0, 90, 2)]
     train, dev = split_by_source(rankings, 0.2, seed=1)
     assert 27 <= len(dev) < 30 and len(train) > 70
     for key in (lambda each: each.source.split()[1], lambda each: each.document):

@@ -2,7 +2,7 @@ import unicodedata
 
 import pytest
 
-from rlmt.text.forms import readers_form
+from rlmt.text.forms import restore_orthography
 from rlmt.text.loops import is_looping
 
 
@@ -19,8 +19,8 @@ from rlmt.text.loops import is_looping
     ],
 )
 def test_normalised_text_gets_its_form_back(language, text):
-    assert readers_form(unicodedata.normalize("NFKC", text), language) == text
-    assert readers_form(text, language) == text
+    assert restore_orthography(unicodedata.normalize("NFKC", text), language) == text
+    assert restore_orthography(text, language) == text
 
 
 @pytest.mark.parametrize("language", ["zh", "th", "lo"])
@@ -28,7 +28,10 @@ def test_a_perfect_translation_equals_its_real_reference(data_folder, language):
     lines = (data_folder / f"flores200/devtest.{language}").read_text(encoding="utf-8").split("\n")
     decoded = [unicodedata.normalize("NFKC", line) for line in lines]
     assert sum(map(str.__eq__, decoded, lines)) < 0.5 * len(lines)
-    formed = sum(readers_form(a, language) == readers_form(b, language) for a, b in zip(decoded, lines, strict=True))
+    formed = sum(
+        restore_orthography(a, language) == restore_orthography(b, language)
+        for a, b in zip(decoded, lines, strict=True)
+    )
     assert formed > 0.98 * len(lines)
 
 
