@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from rlmt.common.errors import UserError
+from rlmt.common.files import atomic_file, write_order
 
 _MIRRORS = "rlmt-mirrors"
-# Each of these makes the files beside it count, so they arrive last, in this order.
-_LAST = ("config.json", "selection.json", "state.json", "result.json")
 
 
 def is_remote(location: str) -> bool:
@@ -49,13 +48,12 @@ def fetch(path: Path, skip: tuple[str, ...] = ()) -> Path:
     if address(path):
         with _opened(path) as (system, remote):
             stored = _stored_files(system, remote, path, skip)
-            for local in _in_order(stored):
+            for local in sorted(stored, key=write_order):
                 if not _is_current(local, stored[local]):
                     local.parent.mkdir(parents=True, exist_ok=True)
-                    unfinished = local.with_name(f".{local.name}.part")
-                    _copy(system.open_input_stream(stored[local].path, compression=None), unfinished.open("wb"))
-                    _stamp(unfinished, stored[local])
-                    unfinished.replace(local)
+                    with atomic_file(local) as partial:
+                        _copy(system.open_input_stream(stored[local].path, compression=None), partial.open("wb"))
+                        _stamp(partial, stored[local])
             for local in _local_files(path, skip) - stored.keys():
                 local.unlink()
     return path
@@ -79,12 +77,12 @@ def store(path: Path, skip: tuple[str, ...] = ()) -> None:
     if address(path):
         with _opened(path) as (system, remote):
             stored, files = _stored_files(system, remote, path, skip), _local_files(path, skip)
-            for local in _in_order(files):
+            for local in sorted(files, key=write_order):
                 if local not in stored or not _is_current(local, stored[local]):
                     target = remote + local.as_posix().removeprefix(path.as_posix())
                     _copy(local.open("rb"), system.open_output_stream(target, compression=None))
                     _stamp(local, system.get_file_info(target))
-            for local in reversed(_in_order(stored.keys() - files)):
+            for local in sorted(stored.keys() - files, key=write_order, reverse=True):
                 system.delete_file(stored[local].path)
 
 
@@ -123,10 +121,6 @@ def _local_files(path: Path, skip: tuple[str, ...]) -> set[Path]:
     return (
         {path} if path.is_file() else {file for file in path.rglob("*") if file.is_file() and _counts(file, path, skip)}
     )
-
-
-def _in_order(files: Any) -> list[Path]:
-    return sorted(files, key=lambda file: _LAST.index(file.name) if file.name in _LAST else -1)
 
 
 def _is_current(local: Path, stored: Any) -> bool:

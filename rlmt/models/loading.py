@@ -1,6 +1,5 @@
 """Between transformers folders and families."""
 
-import errno
 from pathlib import Path
 
 import torch
@@ -39,9 +38,6 @@ def save_translator(family: Family, weights: Weights, card: Card, folder: Path) 
     """A plain transformers folder, with the card beside it."""
     stored = family.model.state_dict().keys()
     buffers = {name: buffer.cpu() for name, buffer in family.model.named_buffers() if name in stored}
-    try:
-        family.model.save_pretrained(folder, state_dict={**weights, **buffers})
-    except SafetensorError as error:
-        raise OSError(errno.EIO, str(error), str(folder)) from None
+    family.model.save_pretrained(folder, state_dict={**weights, **buffers})
     Codec(card).tokenizer.save_pretrained(folder)
     card.save(folder)

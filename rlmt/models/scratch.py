@@ -2,7 +2,6 @@
 
 import io
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -20,23 +19,21 @@ _MASK_CHARACTERS = "ZX0123456789"
 
 
 def create_model(shape: Scratch, corpus: Corpus, languages: LanguagePair, seed: int, folder: Path) -> None:
+    """Writes an untrained model, with a vocabulary learned from `corpus`, into the empty `folder`."""
     import torch
     import transformers
 
-    unfinished = folder.with_name(f".{folder.name}.part")
-    shutil.rmtree(unfinished, ignore_errors=True)
-    unfinished.mkdir()
     pieces = _train_pieces(corpus, shape.vocabulary, seed)
     processor = sentencepiece.SentencePieceProcessor(model_proto=pieces)
     # Marian's converters expect padding last.
     tokens = [*map(processor.id_to_piece, range(len(processor))), "<pad>"]
-    files = [unfinished / name for name in ("source.spm", "target.spm", "vocab.json")]
+    files = [folder / name for name in ("source.spm", "target.spm", "vocab.json")]
     for file, content in zip(
         files, (pieces, pieces, json.dumps(dict(zip(tokens, range(len(tokens)), strict=True))).encode()), strict=True
     ):
         file.write_bytes(content)
     names = {"source_lang": base_language(languages.source), "target_lang": base_language(languages.target)}
-    transformers.MarianTokenizer(*map(str, files), **names).save_pretrained(unfinished)
+    transformers.MarianTokenizer(*map(str, files), **names).save_pretrained(folder)
 
     sizes = {"layers": shape.layers, "attention_heads": shape.heads, "ffn_dim": shape.feed_forward}
     config = transformers.MarianConfig(
@@ -56,9 +53,7 @@ def create_model(shape: Scratch, corpus: Corpus, languages: LanguagePair, seed: 
     model = transformers.MarianMTModel(config)
     model.generation_config.bad_words_ids = [[config.pad_token_id]]
     transformers.logging.disable_progress_bar()
-    model.save_pretrained(unfinished)
-    shutil.rmtree(folder, ignore_errors=True)
-    unfinished.rename(folder)
+    model.save_pretrained(folder)
 
 
 def _train_pieces(corpus: Corpus, size: int, seed: int) -> bytes:

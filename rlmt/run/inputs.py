@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlmt.common.errors import UserError
+from rlmt.common.files import atomic_folder
 from rlmt.common.progress import Progress
 from rlmt.common.remote import fetch, is_remote, local_path, store
 from rlmt.config.rewards import RewardSpec
@@ -79,7 +80,8 @@ def read_inputs(config: RunConfig, progress: Progress) -> Inputs:
 def open_start(config: RunConfig, inputs: Inputs, new_model_folder: Path) -> Card:
     model = config.model if isinstance(config.model, str) else new_model_folder
     if isinstance(config.model, Scratch) and not new_model_folder.exists():
-        create_model(config.model, inputs.train, config.languages, config.seed, new_model_folder)
+        with atomic_folder(new_model_folder) as partial:
+            create_model(config.model, inputs.train, config.languages, config.seed, partial)
         store(new_model_folder)
     card = open_model(model, config.languages.source, config.languages.target)
     return card.model_copy(update={"prompt": config.prompt or card.prompt, "search": config.search or card.search})

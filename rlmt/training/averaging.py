@@ -4,6 +4,7 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save
 
+from rlmt.common.files import atomic_file
 from rlmt.models.types import Weights
 
 
@@ -15,9 +16,8 @@ class RecentWeights:
 
     def add(self, step: int, weights: Weights) -> None:
         self._folder.mkdir(exist_ok=True)
-        unfinished = self._folder / ".part"
-        unfinished.write_bytes(save(dict(weights)))
-        unfinished.replace(self._folder / f"step-{step:09}.safetensors")
+        with atomic_file(self._folder / f"step-{step:09}.safetensors") as partial:
+            partial.write_bytes(save(dict(weights)))
         for older in self._files()[: -self._count]:
             older.unlink()
 

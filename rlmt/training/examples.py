@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import signal
 import threading
-import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from rlmt.common.errors import UserError
+from rlmt.common.files import atomic_file
 from rlmt.common.progress import Progress
 from rlmt.data.corpus import Corpus
 from rlmt.data.storage import Batches, map_batches, release_pages, write_batches
@@ -162,12 +162,8 @@ def _write_shard(path: Path, part: Corpus, codec: Codec) -> int:
         for batch in part.batches()
         for start in range(0, len(batch), _ENCODE_ROWS)
     ]
-    unfinished = path.with_suffix(f".{uuid.uuid4().hex}.part")
-    try:
-        write_batches(unfinished, _SCHEMA, [pa.concat_batches(pieces)])
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    with atomic_file(path) as partial:
+        write_batches(partial, _SCHEMA, [pa.concat_batches(pieces)])
     return len(part)
 
 

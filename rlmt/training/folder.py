@@ -4,7 +4,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from rlmt.common.files import flush_to_disk, read_record, write_record
+from rlmt.common.files import _flush as flush_to_disk
+from rlmt.common.files import read_record, write_record
 from rlmt.common.remote import store
 
 FORMAT = 1

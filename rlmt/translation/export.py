@@ -1,7 +1,6 @@
 """Writes a translator in another runtime's format."""
 
 import json
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import transformers
 from ctranslate2.converters import transformers as converters
 
 from rlmt.common.errors import UserError
-from rlmt.common.files import read_json, write_record
+from rlmt.common.files import atomic_folder, read_json, write_record
 from rlmt.config.search import Search
 from rlmt.models.card import Card
 from rlmt.translation.translator import Translator
@@ -52,16 +51,13 @@ def export_ctranslate2(card: Card, folder: Path) -> None:
     transformers.utils.logging.set_verbosity_error()
     translator = Translator(card, "fp32")
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as scratch:
-            converted = Path(scratch) / "model"
+        with atomic_folder(folder) as converted:
             converter = converters.TransformersConverter(str(card.folder), trust_remote_code=card.trust_remote_code)
-            converter.convert(str(converted), quantization="float32")
+            converter.convert(str(converted), quantization="float32", force=True)
             # In a folder of its own, where transformers does not take CTranslate2's config.json for one of its own.
             translator.codec.tokenizer.save_pretrained(converted / "tokenizer")
             card.save(converted)
             _check(translator, converted, _write_framing(translator, converted))
-            converted.replace(folder)
     except (OSError, ValueError, RuntimeError) as error:
         raise UserError(f"cannot export {card.folder} to {folder}: {error}") from None
 

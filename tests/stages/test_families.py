@@ -52,7 +52,7 @@ def tagged_tokenizer(name, folder):
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     folders = {kind: tiny.save(kind, tmp_path_factory.mktemp(kind)) for kind in ("t5", "flan", "llama", "qwen2")}
-    folders["marian"] = tmp_path_factory.mktemp("marian") / "start"
+    folders["marian"] = tmp_path_factory.mktemp("marian")
     shape = Scratch(vocabulary=96, layers=2, width=32, heads=4, feed_forward=48)
     create_model(shape, toy_corpus(200), language_pair("en", "de"), 0, folders["marian"])
     for name, (kind, _) in TOKENIZERS.items():

@@ -14,11 +14,6 @@ REFERENCES = [["Guten Morgen.", "Morgen!"], [], ["Wort"], ["Wort " * 40], ["Dank
 CORPUS = Corpus.from_texts("sample", SOURCES, REFERENCES)
 
 
-@pytest.fixture(scope="module")
-def codec(t5_small):
-    return Codec(open_model(t5_small, "en", "de"))
-
-
 def everything(examples):
     return examples.take(range(len(examples)))
 

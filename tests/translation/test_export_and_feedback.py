@@ -58,6 +58,7 @@ def test_each_family_is_exported(rlmt, tmp_path, kind):
     folder = tmp_path / kind
     if kind == "marian":
         shape = Scratch(vocabulary=96, layers=2, width=32, heads=4, feed_forward=48)
+        folder.mkdir()
         create_model(shape, toy_corpus(200), language_pair("en", "de"), 0, folder)
         # As after tuning, the start token's embedding is not zero.
         model = transformers.MarianMTModel.from_pretrained(folder)
