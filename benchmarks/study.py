@@ -22,7 +22,7 @@ from rlmt.common.files import write_text
 from rlmt.common.languages import LanguagePair
 from rlmt.data.corpus import Corpus
 from rlmt.data.reader import read_corpus
-from rlmt.evaluation.comparison import Estimate, Standing, average, compare
+from rlmt.evaluation.comparison import Estimate, SystemScores, average, compare
 from rlmt.evaluation.length_penalty import tune_length_penalty
 from rlmt.evaluation.metrics import corpus_score
 from rlmt.evaluation.outputs import Output
@@ -126,7 +126,7 @@ def _change(estimate: Estimate) -> str:
 
 
 def print_table(trials: dict[str, Trial], tests: dict[str, Corpus], language: str) -> None:
-    def standings(baseline: str, greedy: bool = False) -> dict[str, Sequence[Standing]]:
+    def standings(baseline: str, greedy: bool = False) -> dict[str, Sequence[SystemScores]]:
         by_test = [
             compare(
                 corpus, language, {name: translations(trials[name], corpus, greedy) for name in (baseline, *trials)}

@@ -16,7 +16,7 @@ from rlmt.common.progress import Progress
 from rlmt.config.preferences import Llm
 from rlmt.data.reader import read_corpus
 from rlmt.evaluation.pairwise import LEGEND, comparison_items, differs, summarise, table
-from rlmt.llm.assistant import Assistant, check_llm, describe
+from rlmt.llm.client import LlmClient, check_llm, describe
 from rlmt.llm.judge import judge
 from rlmt.preferences import PreferenceDatabase
 from rlmt.preferences.drafts import Generate, model_version, stored_drafts
@@ -100,8 +100,8 @@ def _compare(arguments: argparse.Namespace, progress: Progress) -> str:
     queue.ask_for("comparison", [Request(item, EVERYONE, int(item.id[:8], 16)) for item in asked])
 
     if settings:
-        assistant, counts = Assistant(settings, database, progress), Counter[str]()
-        database.replace_verdicts(asked, judge(assistant, asked, counts), only=assistant.origin)
+        llm, counts = LlmClient(settings, database, progress), Counter[str]()
+        database.replace_verdicts(asked, judge(llm, asked, counts), only=llm.origin)
         for line in describe(counts):
             progress.note(line)
     standing = queue.standing("comparison")

@@ -12,7 +12,7 @@ from sacrebleu.significance import PairedTest
 from rlmt.config.stages import MetricName
 from rlmt.data.corpus import Corpus
 from rlmt.evaluation.metrics import corpus_metric, scored_form
-from rlmt.evaluation.outputs import Ordering, Output
+from rlmt.evaluation.outputs import Output, RankingAgreement
 from rlmt.evaluation.statistics import combined_p_value, paired_t_test, resampled_means
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.overlap import SentenceBleu, SentenceChrf
@@ -36,7 +36,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangedSegment:
     source: str
     reference: str
     before: str
@@ -45,7 +45,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Standing:
+class SystemScores:
     """One model on one test set."""
 
     model: str
@@ -57,33 +57,35 @@ class Standing:
     """The shares of segments whose sentence BLEU is below the baseline's, and above."""
     t_test: float | None
     """The p-value of a paired t-test on sentence BLEU."""
-    ordering: Ordering | None
-    most_improved: list[Change]
-    most_worsened: list[Change]
+    ordering: RankingAgreement | None
+    most_improved: list[ChangedSegment]
+    most_worsened: list[ChangedSegment]
 
 
-def compare(corpus: Corpus, language: str, outputs: Mapping[str, Output]) -> list[Standing]:
+def compare(corpus: Corpus, language: str, outputs: Mapping[str, Output]) -> list[SystemScores]:
     """The first model is the baseline."""
     sources = corpus.sources
     references = [[restore_orthography(text, language) for text in texts] for texts in corpus.references]
-    systems = [[restore_orthography(text, language) for text in output.translations] for output in outputs.values()]
+    translations = [
+        [restore_orthography(text, language) for text in output.translations] for output in outputs.values()
+    ]
     estimates: dict[str, list[Estimate]] = {
-        metric: _estimates(metric, systems, references, language) for metric in get_args(MetricName)
+        metric: _estimates(metric, translations, references, language) for metric in get_args(MetricName)
     }
     if all(output.comet for output in outputs.values()):
         estimates["comet"] = _comet_estimates(100 * np.array([output.comet for output in outputs.values()]).T)
-    rows = list(zip(*systems, strict=True))
+    rows = list(zip(*translations, strict=True))
     groups = [TextGroup("", texts, row, [True] * len(row)) for texts, row in zip(references, rows, strict=True)]
     chrf, bleu = (100 * np.array(metric.score(groups)) for metric in (SentenceChrf(), SentenceBleu(language)))
-    standings = []
-    for index, (name, texts) in enumerate(zip(outputs, systems, strict=True)):
+    systems = []
+    for index, (name, texts) in enumerate(zip(outputs, translations, strict=True)):
         gains, bleu_gains = chrf[:, index] - chrf[:, 0], bleu[:, index] - bleu[:, 0]
         changes = [
-            Change(sources[row], references[row][0], rows[row][0], texts[row], float(gains[row]))
+            ChangedSegment(sources[row], references[row][0], rows[row][0], texts[row], float(gains[row]))
             for row in gains.argsort(kind="stable")
         ]
-        standings.append(
-            Standing(
+        systems.append(
+            SystemScores(
                 model=name,
                 scores={metric: each[index] for metric, each in estimates.items()},
                 length_ratio=sum(map(len, texts)) / sum(len(each[0]) for each in references),
@@ -95,10 +97,10 @@ def compare(corpus: Corpus, language: str, outputs: Mapping[str, Output]) -> lis
                 most_worsened=[change for change in changes[:_EXAMPLES] if change.chrf < 0],
             )
         )
-    return standings
+    return systems
 
 
-def average(standings: Sequence[Standing]) -> Standing:
+def average(systems: Sequence[SystemScores]) -> SystemScores:
     """Of one model over test sets, which count equally and as independent."""
 
     def mean_estimate(estimates: Sequence[Estimate]) -> Estimate:
@@ -107,47 +109,47 @@ def average(standings: Sequence[Standing]) -> Standing:
         p_value = combined_p_value(changes, p_values) if p_values else None
         return Estimate(fmean(each.value for each in estimates), margin, fmean(changes), p_value, "")
 
-    orderings = [(each.ordering.accuracy, each.ordering.spearman) for each in standings if each.ordering]
-    return Standing(
-        model=standings[0].model,
-        scores={name: mean_estimate([each.scores[name] for each in standings]) for name in standings[0].scores},
-        length_ratio=fmean(each.length_ratio for each in standings),
-        decrease_rate=fmean(each.decrease_rate for each in standings),
-        increase_rate=fmean(each.increase_rate for each in standings),
+    orderings = [(each.ordering.accuracy, each.ordering.spearman) for each in systems if each.ordering]
+    return SystemScores(
+        model=systems[0].model,
+        scores={name: mean_estimate([each.scores[name] for each in systems]) for name in systems[0].scores},
+        length_ratio=fmean(each.length_ratio for each in systems),
+        decrease_rate=fmean(each.decrease_rate for each in systems),
+        increase_rate=fmean(each.increase_rate for each in systems),
         t_test=None,
-        ordering=Ordering(*map(fmean, zip(*orderings, strict=True))) if orderings else None,
+        ordering=RankingAgreement(*map(fmean, zip(*orderings, strict=True))) if orderings else None,
         most_improved=[],
         most_worsened=[],
     )
 
 
-def verdict(standings: Sequence[Standing]) -> Verdict:
+def verdict(systems: Sequence[SystemScores]) -> Verdict:
     """Of one model over all test sets. Each further score is a further chance of luck, so the bar rises with them."""
-    estimates = [each for standing in standings for name, each in standing.scores.items() if name in _DECIDING]
+    estimates = [each for system in systems for name, each in system.scores.items() if name in _DECIDING]
     signs = {each.change > 0 for each in estimates if (each.p_value or 1) < _SIGNIFICANT / len(estimates)}
     return "no evidence" if not signs else "mixed" if len(signs) == 2 else "better" if True in signs else "worse"
 
 
 def _estimates(
-    metric: MetricName, systems: Sequence[Sequence[str]], references: Sequence[Sequence[str]], language: str
+    metric: MetricName, translations: Sequence[Sequence[str]], references: Sequence[Sequence[str]], language: str
 ) -> list[Estimate]:
     scorer = corpus_metric(metric, references, language)
     signature = str(scorer.get_signature())
-    named = [("", [scored_form(metric, text, language) for text in texts]) for texts in systems]
+    named = [("", [scored_form(metric, text, language) for text in texts]) for texts in translations]
     _, table = PairedTest([*named], {metric: scorer}, references=None, test_type="bs")()
     [results] = [column for name, column in table.items() if name != "System"]
     estimates = []
     for index, result in enumerate(results):
         assert not isinstance(result, str) and not isinstance(results[0], str)
         change = float(result.score - results[0].score)
-        # sacreBLEU gives two equal systems the smallest p-value there is.
+        # sacreBLEU gives two equal translations the smallest p-value there is.
         p_value = None if index == 0 else float(result.p_value or 1) if change else 1.0
         estimates.append(Estimate(float(result.score), float(result.ci or 0), change, p_value, signature))
     return estimates
 
 
 def _comet_estimates(scores: np.ndarray) -> list[Estimate]:
-    """`scores` are [segments, systems]."""
+    """`scores` are [segments, translations]."""
     means, resampled = scores.mean(0), resampled_means(scores)
     low, high = np.percentile(resampled, [2.5, 97.5], axis=0)
     changes = means - means[0]

@@ -19,7 +19,7 @@ _ORDERED_SOURCES, _ORDERED_CANDIDATES, _ORDERED_TOKENS = 100, 8, 128
 
 
 @dataclass(frozen=True)
-class Ordering:
+class RankingAgreement:
     """How well a model's mean log-probability orders its own diverse beams by BLEU (SimCLNMT's Tables 1 and 5)."""
 
     accuracy: float
@@ -30,7 +30,7 @@ class Ordering:
 @dataclass(frozen=True)
 class Output:
     translations: Sequence[str]
-    ordering: Ordering | None = None
+    ordering: RankingAgreement | None = None
     comet: Sequence[float] | None = None
 
 
@@ -46,7 +46,7 @@ def run_test(
     return Output(translations, _ordering(groups[:: -(-len(groups) // _ORDERED_SOURCES)], codec, candidates), scores)
 
 
-def _ordering(sample: Sequence[TextGroup], codec: Codec, candidates: Candidates) -> Ordering | None:
+def _ordering(sample: Sequence[TextGroup], codec: Codec, candidates: Candidates) -> RankingAgreement | None:
     lengths = map(len, codec.encode_sources([group.source for group in sample]))
     longest = min(codec.max_tokens, codec.prompt_tokens + _ORDERED_TOKENS)
     sample = [group for group, length in zip(sample, lengths, strict=True) if length <= longest]
@@ -61,4 +61,4 @@ def _ordering(sample: Sequence[TextGroup], codec: Codec, candidates: Candidates)
             pairs.append((list(likelihoods.values()), scores))
     if not pairs:
         return None
-    return Ordering(pairwise_accuracy(*zip(*pairs, strict=True)), fmean(spearman(*pair) for pair in pairs))
+    return RankingAgreement(pairwise_accuracy(*zip(*pairs, strict=True)), fmean(spearman(*pair) for pair in pairs))

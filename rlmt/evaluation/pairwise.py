@@ -20,7 +20,7 @@ LEGEND = (
 
 
 @dataclass(frozen=True)
-class Share:
+class WinRate:
     value: float
     low: float
     high: float
@@ -32,21 +32,21 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Row:
+class PairwiseResult:
     evaluator: str
     model: str
     against: str
     identical: int
-    shares: dict[str, Share | None]
+    shares: dict[str, WinRate | None]
     """Per criterion; None until a sentence is judged."""
 
 
-def wilson(outcomes: Sequence[float]) -> Share:
+def wilson(outcomes: Sequence[float]) -> WinRate:
     """Outcomes between 0 and 1 vary less than wins and losses do, so with ties it errs on the wide side."""
     count, mean = len(outcomes), fmean(outcomes)
     centre = (mean * count + _Z**2 / 2) / (count + _Z**2)
     reach = _Z * sqrt(mean * (1 - mean) * count + _Z**2 / 4) / (count + _Z**2)
-    return Share(mean, max(centre - reach, 0), min(centre + reach, 1), count)
+    return WinRate(mean, max(centre - reach, 0), min(centre + reach, 1), count)
 
 
 def comparison_items(sample: Mapping[str, Sequence[str]], translations: Mapping[str, Sequence[str]]) -> list[Item]:
@@ -71,7 +71,7 @@ def differs(item: Item) -> bool:
     return len(set(item.texts)) > 1
 
 
-def _share(model: str, rankings: Iterable[Ranking]) -> Share | None:
+def _share(model: str, rankings: Iterable[Ranking]) -> WinRate | None:
     """Each sentence counts once, as the mean of its raters: more raters of one sentence are not more sentences."""
     outcomes = defaultdict(list)
     for ranking in rankings:
@@ -80,7 +80,7 @@ def _share(model: str, rankings: Iterable[Ranking]) -> Share | None:
     return wilson(list(map(fmean, outcomes.values()))) if outcomes else None
 
 
-def summarise(models: Sequence[str], items: Sequence[Item], rankings: Sequence[Ranking]) -> list[Row]:
+def summarise(models: Sequence[str], items: Sequence[Item], rankings: Sequence[Ranking]) -> list[PairwiseResult]:
     """Per evaluator, each model against each one before it."""
     by_evaluator: dict[str, list[Ranking]] = defaultdict(list, people=[])
     for ranking in rankings:
@@ -92,11 +92,13 @@ def summarise(models: Sequence[str], items: Sequence[Item], rankings: Sequence[R
             criterion: _share(model, (each for each in given if each.criterion == criterion and each.item.id in match))
             for criterion in CRITERIA["comparison"]
         }
-        rows.append(Row(evaluator, model, against, sum(not differs(item) for item in match.values()), shares))
+        rows.append(
+            PairwiseResult(evaluator, model, against, sum(not differs(item) for item in match.values()), shares)
+        )
     return rows
 
 
-def table(rows: Sequence[Row]) -> str:
+def table(rows: Sequence[PairwiseResult]) -> str:
     criteria = CRITERIA["comparison"]
     cells = [
         [

@@ -11,7 +11,7 @@ import regex
 from tabulate import tabulate
 
 from rlmt.common.files import write_record, write_text
-from rlmt.evaluation.comparison import Estimate, Standing, Verdict, average, verdict
+from rlmt.evaluation.comparison import Estimate, SystemScores, Verdict, average, verdict
 from rlmt.text.patterns import UNSPACED
 
 FORMAT = 1
@@ -29,7 +29,7 @@ _PIECE = regex.compile(rf"(?:(?!{UNSPACED})\w)+|\X")
 
 @dataclass(frozen=True)
 class Report:
-    tests: Mapping[str, Sequence[Standing]]
+    tests: Mapping[str, Sequence[SystemScores]]
     """On each test set the same models, the baseline first."""
     stages: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Each stage's result."""
@@ -39,17 +39,17 @@ class Report:
     """The choice on dev, if one was made."""
 
     @property
-    def averages(self) -> list[Standing]:
+    def averages(self) -> list[SystemScores]:
         return [average(each) for each in zip(*self.tests.values(), strict=True)] if len(self.tests) > 1 else []
 
     @property
-    def tables(self) -> list[tuple[str, Sequence[Standing]]]:
+    def tables(self) -> list[tuple[str, Sequence[SystemScores]]]:
         return [*([("on average", self.averages)] if self.averages else []), *self.tests.items()]
 
     @property
     def titles(self) -> dict[str, str]:
         """Of the scores worth showing: those with plain quotes only where that changes them."""
-        rows = [standing.scores for standings in self.tests.values() for standing in standings]
+        rows = [system.scores for systems in self.tests.values() for system in systems]
         quotes_matter = any(row["plain_chrf"].value != row["chrf"].value for row in rows)
         shown = [name for name in _TITLES if rows and name in rows[0] and (quotes_matter or "plain" not in name)]
         return {name: _TITLES[name] for name in shown}
@@ -57,24 +57,24 @@ class Report:
     @property
     def verdicts(self) -> dict[str, Verdict]:
         by_model = list(zip(*self.tests.values(), strict=True))[1:]
-        return {standings[0].model: verdict(standings) for standings in by_model}
+        return {systems[0].model: verdict(systems) for systems in by_model}
 
     def record(self) -> dict[str, Any]:
-        tests = {name: [asdict(standing) for standing in standings] for name, standings in self.tests.items()}
+        tests = {name: [asdict(system) for system in systems] for name, systems in self.tests.items()}
         return {
             "verdicts": self.verdicts,
             "tests": tests,
-            "averages": [asdict(standing) for standing in self.averages],
+            "averages": [asdict(system) for system in self.averages],
             "stages": self.stages,
             "length_penalty": self.length_penalty,
         }
 
     def text(self) -> str:
         parts, titles = [], self.titles
-        for name, standings in self.tables:
-            rows = [[standing.model, *(_cell(standing.scores[name]) for name in titles)] for standing in standings]
+        for name, systems in self.tables:
+            rows = [[system.model, *(_cell(system.scores[name]) for name in titles)] for system in systems]
             parts.append(tabulate(rows, [name, *titles.values()], tablefmt="plain", disable_numparse=True))
-            parts += [f"{name}: {text}" for name in ("bleu", "chrf") if (text := standings[0].scores[name].signature)]
+            parts += [f"{name}: {text}" for name in ("bleu", "chrf") if (text := systems[0].scores[name].signature)]
         return "\n".join([*parts, *(f"verdict on {model}: {word}" for model, word in self.verdicts.items())])
 
     def write(self, folder: Path) -> None:

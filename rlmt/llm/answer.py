@@ -22,5 +22,5 @@ class Answer:
         return (inside.strip(), True) if opened and closed else (said.strip(), False)
 
 
-Keep = Callable[[str, Answer], None]
+OnAnswer = Callable[[str, Answer], None]
 """Takes a prompt and its answer, the moment that it arrives."""

@@ -11,12 +11,12 @@ import openai
 
 from rlmt.common.errors import UserError
 from rlmt.config.preferences import Llm
-from rlmt.llm.answer import Answer, Keep
+from rlmt.llm.answer import Answer, OnAnswer
 
 _FAILURES_IN_A_ROW = 8
 
 
-class _Pace:
+class _RateLimiter:
     """One gate for all requests and their retries, since a rate limit holds for them all."""
 
     def __init__(self, per_minute: float | None) -> None:
@@ -56,7 +56,7 @@ class Endpoint:
         self._failures_in_a_row = 0
         self._gave_up = False
 
-    def ask(self, prompts: list[str], keep: Keep) -> None:
+    def ask(self, prompts: list[str], keep: OnAnswer) -> None:
         asyncio.run(self._ask(iter(prompts), keep))
         # Where other prompts get answers, a 400 is about the text (a filter, a length limit), and would recur.
         is_working = self._has_answered and not self._gave_up
@@ -65,8 +65,8 @@ class Endpoint:
                 raise UserError(self._explain(error))
             keep(prompt, Answer("", "refused"))
 
-    async def _ask(self, prompts: Iterator[str], keep: Keep) -> None:
-        settings, pace = self._settings, _Pace(self._settings.requests_per_minute)
+    async def _ask(self, prompts: Iterator[str], keep: OnAnswer) -> None:
+        settings, limiter = self._settings, _RateLimiter(self._settings.requests_per_minute)
         # A proxy named in the environment would take text meant for this machine off it.
         is_here = urlsplit(str(settings.endpoint)).hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
         async with openai.AsyncOpenAI(
@@ -75,14 +75,14 @@ class Endpoint:
             api_key=self._key or "none",
             timeout=settings.timeout,
             max_retries=settings.retries,
-            on_retry=pace.on_retry,
+            on_retry=limiter.on_retry,
             http_client=openai.DefaultAsyncHttpxClient(
-                event_hooks={"request": [pace.wait]}, follow_redirects=False, trust_env=not is_here
+                event_hooks={"request": [limiter.wait]}, follow_redirects=False, trust_env=not is_here
             ),
         ) as client:
             await asyncio.gather(*(self._work(client, prompts, keep) for _ in range(settings.concurrency)))
 
-    async def _work(self, client: openai.AsyncOpenAI, prompts: Iterator[str], keep: Keep) -> None:
+    async def _work(self, client: openai.AsyncOpenAI, prompts: Iterator[str], keep: OnAnswer) -> None:
         options = self._settings.model_dump(include={"model", "max_tokens", "temperature"}, exclude_none=True)
         # A failure stops no request in flight: those are paid for.
         while not self._gave_up and (prompt := next(prompts, None)):

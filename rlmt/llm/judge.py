@@ -7,7 +7,7 @@ from itertools import combinations, permutations
 import regex
 
 from rlmt.llm.answer import Answer
-from rlmt.llm.assistant import Assistant
+from rlmt.llm.client import LlmClient
 from rlmt.preferences import Item, Ranking
 from rlmt.preferences.records import CRITERIA, QUESTIONS
 
@@ -22,17 +22,17 @@ def _verdict(answer: Answer, counts: Counter[str]) -> int | None:
     return _FOR_THE_FIRST[found[1].lower()] if found and not fault else None
 
 
-def judge(assistant: Assistant, items: Sequence[Item], counts: Counter[str]) -> list[Ranking]:
+def judge(llm: LlmClient, items: Sequence[Item], counts: Counter[str]) -> list[Ranking]:
     """A candidate scores its wins less its losses. One unusable verdict drops the ranking that it belongs to."""
     tasks = [(item, criterion) for item in items for criterion in CRITERIA[item.purpose]]
     prompts = [
-        assistant.prompts.fill(
+        llm.prompts.fill(
             "judge", QUESTIONS[criterion], source=item.source, reference=item.reference, first=first, second=second
         )
         for item, criterion in tasks
         for first, second in permutations(item.texts, 2)
     ]
-    answers, rankings = iter(assistant.ask("judge", prompts)), []
+    answers, rankings = iter(llm.ask("judge", prompts)), []
     for item, criterion in tasks:
         positions = range(len(item.candidates))
         verdicts = {pair: _verdict(next(answers), counts) for pair in permutations(positions, 2)}
@@ -47,5 +47,5 @@ def judge(assistant: Assistant, items: Sequence[Item], counts: Counter[str]) -> 
                 scores[second] -= usable[first, second]
             else:
                 counts["pairs_tied_by_order"] += 1
-        rankings.append(Ranking(item, tuple(scores), assistant.origin, criterion))
+        rankings.append(Ranking(item, tuple(scores), llm.origin, criterion))
     return rankings

@@ -5,11 +5,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from rlmt.common.errors import UserError
 from rlmt.config.preferences import Llm
-from rlmt.llm.answer import Answer, Keep
+from rlmt.llm.answer import Answer, OnAnswer
 from rlmt.models.card import locate_model
 
 
-def ask_local(settings: Llm, prompts: list[str], keep: Keep) -> None:
+def ask_local(settings: Llm, prompts: list[str], keep: OnAnswer) -> None:
     folder = locate_model(settings.model)
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left", trust_remote_code=False)

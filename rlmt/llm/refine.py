@@ -11,7 +11,7 @@ import regex
 from rlmt.common.errors import UserError
 from rlmt.common.languages import LanguagePair, script
 from rlmt.llm.answer import Answer
-from rlmt.llm.assistant import Assistant, describe
+from rlmt.llm.client import LlmClient, describe
 from rlmt.preferences import Candidate, Item, Origin
 from rlmt.preferences.records import distinct
 from rlmt.rewards.base import TextGroup
@@ -53,7 +53,7 @@ def _unquoted(text: str, known: Sequence[str]) -> str:
     return text
 
 
-class Screen:
+class RevisionFilter:
     """Tells a revision from whatever else an LLM may say."""
 
     def __init__(self, languages: LanguagePair) -> None:
@@ -83,7 +83,7 @@ class Screen:
         return text, "unrelated" if to_target < self._least_chrf else None
 
 
-def refine(assistant: Assistant, items: Sequence[Item], counts: Counter[str]) -> list[Item]:
+def refine(llm: LlmClient, items: Sequence[Item], counts: Counter[str]) -> list[Item]:
     """Drafts take turns with the two prompts. One whose revision is dropped stands as it is."""
     # The first turn varies, or one prompt would always get the better beam.
     turns = [
@@ -93,15 +93,15 @@ def refine(assistant: Assistant, items: Sequence[Item], counts: Counter[str]) ->
         for position, draft in enumerate(item.candidates)
     ]
     prompts = [
-        assistant.prompts.fill(name, source=item.source, reference=item.reference, translation=draft.text)
+        llm.prompts.fill(name, source=item.source, reference=item.reference, translation=draft.text)
         for item, draft, name in turns
     ]
-    screen, revisions = Screen(assistant.languages), {}
-    for (item, draft, name), answer in zip(turns, assistant.ask("refine", prompts), strict=True):
-        text, fault = screen.read(answer, item.source, str(item.reference), draft.text)
+    revision_filter, revisions = RevisionFilter(llm.languages), {}
+    for (item, draft, name), answer in zip(turns, llm.ask("refine", prompts), strict=True):
+        text, fault = revision_filter.read(answer, item.source, str(item.reference), draft.text)
         counts[f"revisions_{fault or 'kept'}"] += 1
         if not fault and text != draft.text:
-            revisions[item.id, draft] = Candidate(text, Origin("llm", f"{assistant.origin.name} ({name})"))
+            revisions[item.id, draft] = Candidate(text, Origin("llm", f"{llm.origin.name} ({name})"))
     if items and not counts["revisions_kept"]:
         # Going on would pass off plain drafts as refined ones.
         why = "; ".join(describe(counts)) or "no source has a reference"

@@ -12,7 +12,7 @@ from rlmt.common.languages import LanguagePair
 from rlmt.common.progress import Progress
 from rlmt.config.preferences import Preferences
 from rlmt.data.corpus import Corpus
-from rlmt.llm.assistant import Assistant, check_llm, describe
+from rlmt.llm.client import LlmClient, check_llm, describe
 from rlmt.llm.judge import judge
 from rlmt.llm.refine import refine
 from rlmt.preferences import Candidate, Item, Origin, PreferenceDatabase, Ranking
@@ -63,7 +63,7 @@ def collect(
         for source, texts in zip(references, drafts, strict=True)
     ]
     if settings.llm and settings.refines:
-        items = refine(Assistant(settings.llm, database, progress), items, counts)
+        items = refine(LlmClient(settings.llm, database, progress), items, counts)
     items = [item for item in items if len(item.candidates) > 1]
     counts.update(sources=len(references), items=len(items))
 
@@ -71,7 +71,7 @@ def collect(
     queue = Queue(database)
     queue.ask_for("training", _requests(items, settings.twice))
     if settings.llm and settings.ranked_by == "llm":
-        database.replace_verdicts(items, judge(Assistant(settings.llm, database, progress), items, counts))
+        database.replace_verdicts(items, judge(LlmClient(settings.llm, database, progress), items, counts))
     elif reward and settings.ranked_by == "metric":
         groups = [_group(item.source, references[item.source], item.texts) for item in items]
         origin = Origin("metric", str(settings.metric))

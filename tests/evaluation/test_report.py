@@ -9,7 +9,7 @@ from scipy import stats
 from rlmt.data.corpus import Corpus
 from rlmt.evaluation.comparison import compare
 from rlmt.evaluation.length_penalty import tune_length_penalty
-from rlmt.evaluation.outputs import Ordering, Output
+from rlmt.evaluation.outputs import Output, RankingAgreement
 from rlmt.evaluation.report import Report
 from rlmt.evaluation.statistics import combined_p_value, paired_t_test, spearman
 
@@ -91,7 +91,7 @@ def test_quotes_averages_and_comet(tmp_path):
     straight = [text.replace("„", '"').replace("“", '"') for text in references]
     noise = np.random.default_rng(0).normal(0.7, 0.1, 30)
     outputs = {
-        "straight": Output(straight, Ordering(50, 0), list(noise)),
+        "straight": Output(straight, RankingAgreement(50, 0), list(noise)),
         "curly": Output(references, None, list(noise + 0.02)),
     }
     same = {"straight": outputs["straight"], "curly": outputs["straight"]}

@@ -11,9 +11,9 @@ from rlmt.common.errors import UserError
 from rlmt.common.languages import language_pair
 from rlmt.config.preferences import Llm
 from rlmt.llm.answer import Answer
-from rlmt.llm.assistant import Assistant, check_llm
+from rlmt.llm.client import LlmClient, check_llm
 from rlmt.llm.judge import judge
-from rlmt.llm.refine import Screen
+from rlmt.llm.refine import RevisionFilter
 from rlmt.llm.templates import Prompts
 from tests.preferences.helpers import EN_DE, Notes, completion, failure, field, free_port, item, sensible, wait_until
 
@@ -24,7 +24,7 @@ ECHOES = [Answer(prompt) for prompt in PROMPTS]
 @pytest.fixture
 def ask(llm, database):
     llm.reply = completion
-    return lambda prompts=PROMPTS, **more: Assistant(Llm(**llm.settings(**more)), database, Notes()).ask("ask", prompts)
+    return lambda prompts=PROMPTS, **more: LlmClient(Llm(**llm.settings(**more)), database, Notes()).ask("ask", prompts)
 
 
 def test_requests_run_at_once_and_are_paid_for_once(llm, ask):
@@ -174,15 +174,18 @@ def test_nonsense_is_told_from_a_revision(answer, fault):
         "Der Zug verlässt heute Abend den Bahnhof.",
         "Der Zug lässt die Station.",
     )
-    text, found = Screen(EN_DE).read(answer, *texts)
+    text, found = RevisionFilter(EN_DE).read(answer, *texts)
     assert found == fault
     assert fault or text == GOOD
 
 
 def test_quoted_speech_and_chinese_are_read_rightly():
     speech = '"Der Zug ist schon weg."'
-    assert Screen(EN_DE).read(Answer(speech), '"The train has left."', speech, "Zug weg.") == (speech, None)
-    screen, texts = Screen(language_pair("th", "zh")), ("คืนนี้รถไฟจะออก ไม่ต้องรอ", "火车今晚出发，不用等了。", "火车走。")
+    assert RevisionFilter(EN_DE).read(Answer(speech), '"The train has left."', speech, "Zug weg.") == (speech, None)
+    screen, texts = (
+        RevisionFilter(language_pair("th", "zh")),
+        ("คืนนี้รถไฟจะออก ไม่ต้องรอ", "火车今晚出发，不用等了。", "火车走。"),
+    )
     assert screen.read(Answer("火车今晚走,不用等了。"), *texts) == ("火车今晚走，不用等了。", None)
     assert screen.read(Answer("修改后的译文：火车今晚走，不用等了。"), *texts)[1] == "chatty"
     assert screen.read(Answer("The train leaves tonight."), *texts)[1] == "wrong_language"
@@ -216,7 +219,7 @@ def test_users_replace_prompts(tmp_path):
 )
 def test_the_judge_is_asked_in_both_orders(llm, database, reply, scores, counted):
     llm.reply, counts = reply, Counter()
-    assistant = Assistant(Llm(**llm.settings()), database, Notes())
+    assistant = LlmClient(Llm(**llm.settings()), database, Notes())
     rankings = judge(assistant, [item("source", "a", "x", "a b", reference="a b")], counts)
     assert ([ranking.scores for ranking in rankings], counts) == (scores, counted)
     assert all(ranking.origin.kind == "llm" for ranking in rankings)
@@ -232,7 +235,7 @@ def test_a_local_model_answers_in_batches_as_transformers_does_singly(database, 
     chat = pipeline("text-generation", str(locate_model("HuggingFaceTB/SmolLM2-135M-Instruct")), dtype=torch.float32)
     chat.save_pretrained(tmp_path / "llm")
     prompts = ["Write a long story about a train that crosses the mountains.", "What is the capital of France?"]
-    answers = Assistant(Llm(model=str(tmp_path / "llm"), max_tokens=10), database, Notes()).ask("ask", prompts)
+    answers = LlmClient(Llm(model=str(tmp_path / "llm"), max_tokens=10), database, Notes()).ask("ask", prompts)
     for prompt, answer in zip(prompts, answers, strict=True):
         [result] = chat([{"role": "user", "content": prompt}], max_new_tokens=10, do_sample=False)
         assert answer.text == result["generated_text"][-1]["content"]

@@ -8,14 +8,14 @@ from rlmt.common.errors import UserError
 from rlmt.common.languages import LanguagePair
 from rlmt.common.progress import Progress
 from rlmt.config.preferences import Llm
-from rlmt.llm.answer import Answer, Keep
+from rlmt.llm.answer import Answer, OnAnswer
 from rlmt.llm.templates import Prompts
 from rlmt.models.card import locate_model
 from rlmt.preferences import Origin, PreferenceDatabase
 from rlmt.preferences.records import digest
 
 
-class Assistant:
+class LlmClient:
     def __init__(self, settings: Llm, database: PreferenceDatabase, progress: Progress) -> None:
         self.origin = Origin("llm", settings.model)
         self.languages = database.languages
@@ -43,7 +43,7 @@ class Assistant:
             self._send(missing, keep, has_answered=bool(answers))
         return [answers[prompt] for prompt in prompts]
 
-    def _send(self, prompts: list[str], keep: Keep, has_answered: bool) -> None:
+    def _send(self, prompts: list[str], keep: OnAnswer, has_answered: bool) -> None:
         if self._settings.endpoint:
             from rlmt.llm.endpoint import Endpoint
 
