@@ -22,10 +22,11 @@ from rlmt.common.files import write_text
 from rlmt.common.languages import LanguagePair
 from rlmt.data.corpus import Corpus
 from rlmt.data.reader import read_corpus
-from rlmt.evaluation.comparison import Estimate, SystemScores, average, compare
+from rlmt.evaluation.comparison import SystemScores, average, compare
 from rlmt.evaluation.length_penalty import tune_length_penalty
 from rlmt.evaluation.metrics import corpus_score
 from rlmt.evaluation.outputs import Output
+from rlmt.evaluation.significance import Estimate
 from rlmt.evaluation.translating import translate_corpus
 from rlmt.models.card import open_model
 from rlmt.models.codec import Codec

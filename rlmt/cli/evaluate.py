@@ -1,4 +1,4 @@
-"""`rlmt evaluate`."""
+"""`rlmt evaluate` scores models on test sets, and writes a report."""
 
 import argparse
 import json
@@ -31,22 +31,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _make_report_folder(folder: Path) -> None:
+    config = folder / "config.yaml"
+    try:
+        # A run's copy of its config has this key, and a config that the user wrote has not.
+        if config.is_file() and b"record:" in config.read_bytes().splitlines():
+            raise UserError(f"{folder} is a run, which has its own report: try --report {folder / 'evaluation'}")
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot write the report to {folder}: {error.strerror}; choose another --report") from None
+
+
 def run(arguments: argparse.Namespace) -> None:
     cards = open_models(arguments.models, arguments.source, arguments.target)
     languages = cards[0].languages
     tests = {name: read_corpus(name, languages) for name in arguments.data}
     for corpus in tests.values():
         require_references(corpus)
+        for skip in corpus.reading.skips():
+            print(f"{corpus.name}: skipped {skip}", file=sys.stderr)
     comet = comet_reward(arguments.comet) if arguments.comet else None
     if comet:
         check_reward(comet, languages, has_references=True, has_reward_model=False)
     folder = arguments.report or Path("reports", f"{datetime.now():%Y-%m-%d-%H%M%S}-{os.getpid()}")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(
-            f"cannot write the report to {folder}: {error.strerror}; choose a folder with --report"
-        ) from None
+    _make_report_folder(folder)
 
     from rlmt.translation.translator import Translator
 

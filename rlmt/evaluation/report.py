@@ -1,17 +1,21 @@
-"""The report: as text, as report.json, and as one self-contained report.html."""
+"""Shows the results of a run or an evaluation as text, as report.json and as a self-contained report.html."""
 
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jinja2
 import regex
+from pydantic import TypeAdapter, ValidationError
 from tabulate import tabulate
 
-from rlmt.common.files import write_record, write_text
-from rlmt.evaluation.comparison import Estimate, SystemScores, Verdict, average, verdict
+from rlmt.common.errors import UserError
+from rlmt.common.validation import first_problem
+from rlmt.common.files import read_record, write_record, write_text
+from rlmt.evaluation.comparison import SystemScores, Verdict, average, verdict
+from rlmt.evaluation.significance import Estimate
 from rlmt.text.patterns import UNSPACED
 
 FORMAT = 1
@@ -19,10 +23,11 @@ _TITLES = {
     "bleu": "BLEU",
     "chrf": "chrF",
     "comet": "COMET",
-    "plain_bleu": "BLEU, plain quotes",
-    "plain_chrf": "chrF, plain quotes",
+    "plain_bleu": "BLEU, normalised",
+    "plain_chrf": "chrF, normalised",
 }
 _CURVES = ("dev_bleu", "dev_chrf", "dev_accuracy", "reward", "kl", "loss")
+# More points would show finer detail, in a larger page.
 _CURVE_POINTS = 200
 _PIECE = regex.compile(rf"(?:(?!{UNSPACED})\w)+|\X")
 
@@ -30,13 +35,22 @@ _PIECE = regex.compile(rf"(?:(?!{UNSPACED})\w)+|\X")
 @dataclass(frozen=True)
 class Report:
     tests: Mapping[str, Sequence[SystemScores]]
-    """On each test set the same models, the baseline first."""
+    """The same systems on each test set, the baseline first."""
     stages: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Each stage's result."""
     metrics: Mapping[str, Sequence[Mapping[str, float]]] = field(default_factory=dict)
     """Each stage's metrics.jsonl."""
     length_penalty: Mapping[str, Any] | None = None
-    """The choice on dev, if one was made."""
+    """What was tuned on dev, if anything: the `value`, its `dev` score by `metric`, and the `base` model's value."""
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Reads a folder's report.json, which has everything but `metrics`."""
+        path = folder / "report.json"
+        try:
+            return TypeAdapter(cls).validate_python(read_record(path, FORMAT))
+        except ValidationError as error:
+            raise UserError(f"{path} is damaged: {first_problem(error)}") from None
 
     @property
     def averages(self) -> list[SystemScores]:
@@ -48,10 +62,10 @@ class Report:
 
     @property
     def titles(self) -> dict[str, str]:
-        """Of the scores worth showing: those with plain quotes only where that changes them."""
+        """The titles of the metrics to show. The normalised ones are left out where they change nothing."""
         rows = [system.scores for systems in self.tests.values() for system in systems]
-        quotes_matter = any(row["plain_chrf"].value != row["chrf"].value for row in rows)
-        shown = [name for name in _TITLES if rows and name in rows[0] and (quotes_matter or "plain" not in name)]
+        differ = any(row[f"plain_{name}"].value != row[name].value for row in rows for name in ("bleu", "chrf"))
+        shown = [name for name in _TITLES if rows and name in rows[0] and (differ or "plain" not in name)]
         return {name: _TITLES[name] for name in shown}
 
     @property
@@ -74,7 +88,7 @@ class Report:
         for name, systems in self.tables:
             rows = [[system.model, *(_cell(system.scores[name]) for name in titles)] for system in systems]
             parts.append(tabulate(rows, [name, *titles.values()], tablefmt="plain", disable_numparse=True))
-            parts += [f"{name}: {text}" for name in ("bleu", "chrf") if (text := systems[0].scores[name].signature)]
+            parts += [f"{name}: {text}" for name in titles if (text := systems[0].scores[name].signature)]
         return "\n".join([*parts, *(f"verdict on {model}: {word}" for model, word in self.verdicts.items())])
 
     def write(self, folder: Path) -> None:
@@ -91,7 +105,7 @@ def _cell(estimate: Estimate) -> str:
 
 
 def _marked(text: str, other: str) -> Iterator[tuple[str, bool]]:
-    """The runs of `text`, and whether each differs from `other`."""
+    """Cuts `text` into stretches, and says of each whether it differs from `other`."""
     pieces = _PIECE.findall(text)
     for kind, start, stop, _, _ in difflib.SequenceMatcher(None, pieces, _PIECE.findall(other), False).get_opcodes():
         if start < stop:
@@ -99,7 +113,7 @@ def _marked(text: str, other: str) -> Iterator[tuple[str, bool]]:
 
 
 def _curves(lines: Sequence[Mapping[str, float]]) -> Iterator[dict[str, Any]]:
-    """Points in a box of 100 by 40."""
+    """Yields each logged curve as the points of an SVG line, in a box of 100 by 40."""
     for name in _CURVES:
         points = [(line["step"], line[name]) for line in lines if name in line]
         if len(points) > 1:

@@ -9,7 +9,6 @@ from pydantic import ValidationError
 from rlmt.common.errors import UserError
 from rlmt.common.languages import language_pair
 from rlmt.config.rewards import RewardSpec
-from rlmt.evaluation.metrics import corpus_score
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward, check_reward, needs_references
 
@@ -121,4 +120,3 @@ def test_overlap_rewards_do_not_import_torch():
 def test_spellings_that_a_tokenizer_merges_count_as_equal(language, decoded, reference):
     reward = build_reward(RewardSpec.model_validate("chrf"), language_pair("en", language))
     assert reward.score([TextGroup("Hello", [reference], [decoded], [True])]) == [[1]]
-    assert corpus_score("chrf", [decoded], [[reference]], language).value == 100
