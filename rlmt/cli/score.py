@@ -1,4 +1,4 @@
-"""`rlmt score`: print a reward, one score per line."""
+"""`rlmt score` prints a reward, one score per line."""
 
 import argparse
 import sys
@@ -9,11 +9,13 @@ from pydantic import ValidationError
 
 from rlmt.common.errors import UserError
 from rlmt.common.languages import language_pair
+from rlmt.common.validation import first_problem
 from rlmt.config.rewards import RewardSpec
 from rlmt.data.reader import read_corpus, read_lines
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward, check_reward, needs_references
 
+# More lines fill a model's batches better, and delay the first output.
 _LINES_AT_ONCE = 512
 
 
@@ -38,7 +40,7 @@ def _read_spec(text: str, with_guards: bool) -> RewardSpec:
     except yaml.YAMLError:
         raise UserError(f"'{text}' is not a mix of rewards such as '{{bleu: 1, chrf: 2}}'") from None
     except ValidationError as error:
-        raise UserError(f"{text}: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+        raise UserError(f"{text}: {first_problem(error)}") from None
     return (spec if with_guards else spec.model_copy(update={"guards": ()})).anchored(Path.cwd())
 
 

@@ -1,8 +1,8 @@
-"""The `reward:` key of a stage."""
+"""The `reward:` key of a stage, and the registry of the rewards that it can name."""
 
 import difflib
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
@@ -10,18 +10,24 @@ from rlmt.common.section import Section
 
 Guard = Literal["empty", "unfinished", "looping", "copied", "wrong_script", "wrong_size"]
 
-_BUILT_IN = ("bleu", "chrf", "comet", "reward_model")
+
+class RewardEntry(NamedTuple):
+    factory: str
+    """Names a function from (argument, languages) to a `RewardFactory`. It is imported only if a config uses it."""
+    takes_argument: bool = False
 
 
-def split_reward_name(name: str) -> tuple[str, str]:
-    """`comet:Unbabel/wmt22-comet-da` gives the reward and its model; `my.module:function` the module and function."""
-    kind, _, argument = name.partition(":")
-    return kind, argument
+REWARDS = {
+    "bleu": RewardEntry("rlmt.rewards.overlap:bleu_factory"),
+    "chrf": RewardEntry("rlmt.rewards.overlap:chrf_factory"),
+    "comet": RewardEntry("rlmt.rewards.comet_checkpoint:comet_factory", takes_argument=True),
+    "reward_model": RewardEntry("rlmt.rewards.reward_model_folder:reward_model_factory", takes_argument=True),
+}
 
 
 def _anchor(name: str, folder: Path) -> str:
-    kind, argument = split_reward_name(name)
-    if kind in _BUILT_IN:
+    kind, _, argument = name.partition(":")
+    if kind in REWARDS:
         path = folder / Path(argument).expanduser()
         return f"{kind}:{path.absolute()}" if argument and path.exists() else name
     path = folder / Path(kind).expanduser()
@@ -58,14 +64,12 @@ class RewardSpec(Section):
     def _known_names(cls, mix: Any) -> Any:
         mix = {mix: 1.0} if isinstance(mix, str) else mix
         for name in map(str, mix if isinstance(mix, dict) else ()):
-            kind, argument = split_reward_name(name)
-            if kind in ("bleu", "chrf") and argument:
+            kind, _, argument = name.partition(":")
+            if kind in REWARDS and argument and not REWARDS[kind].takes_argument:
                 raise ValueError(f"'{kind}' takes nothing after a colon; a weight is written {{{kind}: 0.5}}")
-            if kind not in _BUILT_IN and not (kind and argument.isidentifier()):
-                nearest = difflib.get_close_matches(kind.lower(), [*_BUILT_IN, "guards"], n=1)
-                advice = (
-                    f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(_BUILT_IN)} or MODULE:FUNCTION"
-                )
+            if kind not in REWARDS and not (kind and argument.isidentifier()):
+                nearest = difflib.get_close_matches(kind.lower(), [*REWARDS, "guards"], n=1)
+                advice = f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(REWARDS)} or MODULE:FUNCTION"
                 raise ValueError(f"unknown reward '{name}': {advice}")
         return mix
 
@@ -75,7 +79,7 @@ class RewardSpec(Section):
         return "reward_model" in self.mix
 
     def anchored(self, folder: Path) -> Self:
-        """With paths and local modules made absolute, since workers do not start in the user's `folder`."""
+        """Returns a copy with absolute paths and local modules, since workers do not start in the user's `folder`."""
         return self.model_copy(update={"mix": {_anchor(name, folder): weight for name, weight in self.mix.items()}})
 
     def __str__(self) -> str:

@@ -12,8 +12,8 @@ from pydantic import TypeAdapter, ValidationError
 from tabulate import tabulate
 
 from rlmt.common.errors import UserError
-from rlmt.common.validation import first_problem
 from rlmt.common.files import read_record, write_record, write_text
+from rlmt.common.validation import first_problem
 from rlmt.evaluation.comparison import SystemScores, Verdict, average, verdict
 from rlmt.evaluation.significance import Estimate
 from rlmt.text.patterns import UNSPACED

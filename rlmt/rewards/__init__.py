@@ -1,1 +1,1 @@
-"""Text in, score out."""
+"""Rewards score candidate translations, given as text."""

@@ -1,6 +1,7 @@
-"""What every reward takes and gives."""
+"""Defines what every reward takes and gives."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Protocol
@@ -19,10 +20,19 @@ class TextGroup:
 
 class Reward(Protocol):
     def score(self, groups: Sequence[TextGroup]) -> list[list[float]]:
-        """One score per candidate. Higher is better, and fair translations lie roughly within 0 to 1."""
+        """Returns one score per candidate. Higher is better, and fair translations lie roughly within 0 to 1."""
+
+
+@dataclass(frozen=True)
+class RewardFactory:
+    """A reward whose settings are checked, and whose weights are not loaded yet."""
+
+    needs_references: bool
+    build: Callable[[Counter[str]], Reward]
+    """Loads the reward. It may add to the counter, which is logged with a stage's metrics."""
 
 
 def by_group(scores: Iterable[float], groups: Sequence[TextGroup]) -> list[list[float]]:
-    """Deals out scores that are in the order of all groups' candidates."""
+    """Splits a flat run of scores, one per candidate, into a list for each group."""
     remaining = iter(scores)
     return [list(islice(remaining, len(group.candidates))) for group in groups]

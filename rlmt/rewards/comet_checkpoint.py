@@ -1,26 +1,18 @@
 """Finds a COMET checkpoint and reads its settings, without importing COMET or fetching weights."""
 
 import importlib.util
-from dataclasses import dataclass
+from collections import Counter
 from pathlib import Path
 
 import yaml
 
 from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair
+from rlmt.rewards.base import Reward, RewardFactory
 
 DEFAULT_MODEL = "Unbabel/wmt22-comet-da"
 _SETTINGS, _WEIGHTS = "hparams.yaml", "checkpoints/model.ckpt"
 _INSTALL = "run `make comet`, or install rlmt's `comet` extra and then `pip install --no-deps unbabel-comet==2.2.7`"
-
-
-@dataclass(frozen=True)
-class CometCheckpoint:
-    name: str
-    local_weights: Path | None
-    needs_references: bool
-
-    def weights(self) -> Path:
-        return self.local_weights or _from_hub(self.name, _WEIGHTS)
 
 
 def _from_hub(repository: str, file: str) -> Path:
@@ -34,8 +26,8 @@ def _from_hub(repository: str, file: str) -> Path:
         raise UserError(f"the COMET model '{repository}' is not a path, and the hub gave no {file}: {reason}") from None
 
 
-def find_checkpoint(name: str) -> CometCheckpoint:
-    """`name` is a hub name, a `.ckpt` file, or the folder that holds `hparams.yaml` and `checkpoints/`."""
+def comet_factory(name: str, _languages: LanguagePair) -> RewardFactory:
+    """Finds a model by its hub name, its `.ckpt` file, or the folder with `hparams.yaml` and `checkpoints/`."""
     if not all(map(importlib.util.find_spec, ("comet", "pytorch_lightning", "torchmetrics", "entmax"))):
         raise UserError(f"COMET is not installed: {_INSTALL}")
     name = name or DEFAULT_MODEL
@@ -53,7 +45,14 @@ def find_checkpoint(name: str) -> CometCheckpoint:
         kind = settings["class_identifier"]
     except (yaml.YAMLError, KeyError, TypeError):
         raise UserError(f"{settings_file} is not COMET's settings file: it gives no class_identifier") from None
+    needs_references = kind in ("regression_metric", "ranking_metric")
     if kind == "unified_metric":
         # With all three segments, as in XCOMET, a reference is used where there is one.
-        return CometCheckpoint(name, weights, "src" not in settings.get("input_segments", ["src"]))
-    return CometCheckpoint(name, weights, kind in ("regression_metric", "ranking_metric"))
+        needs_references = "src" not in settings.get("input_segments", ["src"])
+
+    def build(counts: Counter[str]) -> Reward:
+        from rlmt.rewards.comet import CometReward
+
+        return CometReward(weights or _from_hub(name, _WEIGHTS), needs_references, counts)
+
+    return RewardFactory(needs_references, build)

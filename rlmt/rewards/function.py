@@ -1,34 +1,50 @@
-"""The user's own Python function as a reward."""
+"""Runs the user's own Python function as a reward."""
 
 import importlib
 import inspect
+import math
 import sys
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from rlmt.common.errors import UserError
-from rlmt.rewards.base import TextGroup, by_group
+from rlmt.rewards.base import RewardFactory, TextGroup, by_group
+
+
+def function_factory(location: str, name: str) -> RewardFactory:
+    reward = FunctionReward(location, name)
+    return RewardFactory(reward.needs_references, lambda _: reward)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())[:300]
 
 
 class FunctionReward:
-    """Calls `function(sources, translations[, references])`, with one entry of each list per candidate."""
+    """Calls `function(sources, translations[, references])`, with one entry of each list per candidate.
+
+    Whatever goes wrong becomes a `UserError` of plain text, since the user's own exception may not survive pickling.
+    """
 
     def __init__(self, location: str, name: str) -> None:
-        """`location` is a module's name, after its folder unless it is installed."""
-        self._label = f"reward '{location}:{name}'"
+        """Imports the function. `location` is a module's name, after its folder unless it is installed."""
         path = Path(location.removesuffix(".py"))
+        self._label, self._module = f"reward '{path.name}:{name}'", path.name
         if path.is_absolute() and str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))
         try:
             module = importlib.import_module(path.name)
             self._function = getattr(module, name)
             signature = inspect.signature(self._function)
-        except Exception as error:
-            raise UserError(f"{self._label} cannot be loaded: {type(error).__name__}: {error}") from error
-        if path.is_absolute() and not Path(module.__file__ or "").is_relative_to(path.parent):
+        except (Exception, SystemExit) as error:
+            raise UserError(f"{self._label} cannot be loaded: {self._describe(error, location)}") from None
+        file = getattr(module, "__file__", None) or ""
+        if path.is_absolute() and not Path(file).is_relative_to(path.parent):
             raise UserError(f"{self._label}: another module is already called '{path.name}'; rename yours")
+        code = getattr(inspect.unwrap(self._function), "__code__", None)
+        self._definition = f"{code.co_filename}, line {code.co_firstlineno}" if code else file
         self.needs_references = "references" in signature.parameters
         try:
             signature.bind([], [], **({"references": []} if self.needs_references else {}))
@@ -37,18 +53,29 @@ class FunctionReward:
                 f"{self._label} must take (sources, translations) or (sources, translations, references)"
             ) from None
 
+    def _describe(self, error: BaseException, otherwise: str) -> str:
+        """Returns the error on one line, with the last line of the user's module that it passed through."""
+        places = [
+            f"{frame.f_code.co_filename}, line {line}"
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__name__") == self._module
+        ]
+        return f"{type(error).__name__}: {_one_line(str(error))} ({places[-1] if places else otherwise})"
+
     def score(self, groups: Sequence[TextGroup]) -> list[list[float]]:
         owners = [group for group in groups for _ in group.candidates]
         translations = [candidate for group in groups for candidate in group.candidates]
         extra = {"references": [list(group.references) for group in owners]} if self.needs_references else {}
-        result = self._function([group.source for group in owners], translations, **extra)
         try:
-            scores = [float(score) for score in result]
-        except (TypeError, ValueError):
-            scores = []
-        if len(scores) != len(owners) or not np.isfinite(scores).all():
-            raise UserError(
-                f"{self._label} must return one finite number for each of its {len(owners)} translations, "
-                f"but returned {result!r:.200}"
-            )
-        return by_group(scores, groups)
+            result = self._function([group.source for group in owners], translations, **extra)
+            result = list(result) if isinstance(result, Iterator) else result
+        except (Exception, SystemExit) as error:
+            raise UserError(f"{self._label} raised {self._describe(error, self._definition)}") from None
+        # A tensor of the wrong shape raises any of these. A dict or a set has a length too, but no order to trust.
+        with suppress(TypeError, ValueError, OverflowError, RuntimeError):
+            if len(result) == len(owners) and all(map(math.isfinite, result)) and not isinstance(result, Mapping | Set):
+                return by_group(map(float, result), groups)
+        raise UserError(
+            f"{self._label} must return one finite number for each of its {len(owners)} translations, "
+            f"but returned {_one_line(repr(result))} ({self._definition})"
+        )

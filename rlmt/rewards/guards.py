@@ -17,6 +17,7 @@ _CONTENT = regex.compile(r"[\p{L}\p{N}]")
 # Nothing marks words in Chinese, so four characters count as one.
 _WORD = regex.compile(r"\p{Han}{1,4}|\p{LC}[\p{LC}\p{M}]*|[\p{Lo}\p{Lm}][\p{Lo}\p{Lm}\p{M}]*")
 _WITHIN_NAMES = {"al", "and", "da", "de", "del", "den", "der", "di", "el", "in", "la", "of", "the", "van", "von", "y"}
+# In words. A higher limit spares long names, and lets more title-case headlines be copied.
 _LONGEST_NAME = 5
 _DENSE = regex.compile(r"[\p{Han}\p{Hangul}]+")
 
@@ -26,13 +27,13 @@ def _words(text: str) -> list[str]:
 
 
 def _is_plain(word: str) -> bool:
-    """Not a name, as far as spelling can tell."""
+    """Says whether the word is no name, as far as spelling can tell."""
     return word == word.lower() and word not in _WITHIN_NAMES
 
 
 @lru_cache(maxsize=1)
 def _pairs_to_translate(source: str) -> set[tuple[str, str]]:
-    """Neighbouring words of a source, or none if it may be only a name."""
+    """Returns the pairs of neighbouring words in a source, or none if it may be only a name."""
     words = _words(source)
     if len(words) <= _LONGEST_NAME and not any(map(_is_plain, words)):
         return set()
@@ -41,6 +42,7 @@ def _pairs_to_translate(source: str) -> set[tuple[str, str]]:
 
 def _is_copied(text: str, source: str) -> bool:
     pairs, lowered = _pairs_to_translate(source), text.lower()
+    # A lower share would catch partial copies, and also sentences that are mostly names.
     enough = 0.8 * len(pairs)
     # Searching for substrings is far quicker than splitting into words, and clears almost every text.
     if not pairs or sum(first in lowered and second in lowered for first, second in pairs) < enough:
@@ -49,7 +51,7 @@ def _is_copied(text: str, source: str) -> bool:
 
 
 def _size(text: str) -> int:
-    """Length in letters: a Chinese character or Korean syllable says about as much as three."""
+    """Returns the length in letters. A Chinese character or Korean syllable says about as much as three."""
     return len(text) - text.count("\u200b") + 2 * sum(map(len, _DENSE.findall(text)))
 
 
@@ -91,7 +93,7 @@ class Guards:
         yield "wrong_size", lambda text: _is_wrong_size(text, sizes, 2 if group.references else 2.5)
 
     def faults(self, group: TextGroup) -> list[Guard | None]:
-        """The first guard that each candidate trips. What a reference does is no fault."""
+        """Returns the first guard that each candidate trips. A guard that a reference trips too does not count."""
         tests = [(name, test) for name, test in self._tests(group) if name in self._names]
         found = {
             text: next((name for name, test in tests if test(text) and not any(map(test, group.references))), None)

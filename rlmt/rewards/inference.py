@@ -1,4 +1,4 @@
-"""Running a frozen encoder quickly, in float32."""
+"""Runs a frozen encoder quickly, in float32."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rlmt.common.hardware import default_device
 
+# A larger batch keeps a GPU busier and takes more memory. A CPU is fastest with one that fits its cache.
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
 
 
@@ -15,8 +16,8 @@ def _onednn_linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(inputs, layer.weight, layer.bias, "none", [], "")
 
 
-def prepare(model: nn.Module) -> torch.device:
-    """Moves the model to the best device, for inference only."""
+def prepare_for_inference(model: nn.Module) -> torch.device:
+    """Moves the model to the best device, which it returns, and freezes it."""
     device = default_device()
     model.eval().requires_grad_(False).to(device)
     if device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):

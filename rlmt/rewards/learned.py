@@ -1,4 +1,4 @@
-"""A trained reward model as a reward."""
+"""Scores with a trained reward model."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,18 +6,18 @@ from pathlib import Path
 
 from rlmt.models.reward_model import PairTokenizer, RewardModel
 from rlmt.rewards.base import TextGroup
-from rlmt.rewards.inference import map_by_length, prepare
+from rlmt.rewards.inference import map_by_length, prepare_for_inference
 from rlmt.rewards.reward_model_folder import RewardModelInfo
 
 
 class LearnedReward:
-    """0.5 is the average on dev. The sigmoid leaves little to gain from text that the model overrates wildly."""
+    """Gives the sigmoid of the standardised score: 0.5 is average, and wildly overrated text gains little more."""
 
     def __init__(self, folder: Path, info: RewardModelInfo, counts: Counter[str]) -> None:
         self._info, self._counts = info, counts
         self._tokenizer = PairTokenizer(folder, info.reads_source)
         self._model = RewardModel.load(folder)
-        self._device = prepare(self._model)
+        self._device = prepare_for_inference(self._model)
 
     def score(self, groups: Sequence[TextGroup]) -> list[list[float]]:
         distinct = list(dict.fromkeys((group.source, text) for group in groups for text in group.candidates))

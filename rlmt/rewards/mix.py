@@ -11,6 +11,7 @@ from rlmt.rewards.base import Reward, TextGroup, by_group
 from rlmt.rewards.guards import Guards
 from rlmt.text.forms import restore_orthography
 
+# The gap between the worst fair score and the best broken one. A wider gap would drown the differences among fair ones.
 _MARGIN = 0.1
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sacrebleu.metrics import BLEU, CHRF
 
-from rlmt.common.languages import bleu_tokenizer
-from rlmt.rewards.base import TextGroup, by_group
+from rlmt.common.languages import LanguagePair, bleu_tokenizer
+from rlmt.rewards.base import RewardFactory, TextGroup, by_group
 
 Integers = NDArray[np.int64]
 
@@ -22,7 +22,7 @@ _BETWEEN_HAN = re.compile("(?<=[\u4e00-\u9fa5])(?=[\u4e00-\u9fa5])")
 
 @dataclass(frozen=True)
 class _Rows:
-    """Texts as numbered symbols, end to end."""
+    """Holds texts end to end, as numbered symbols: `symbols` is [all symbols], and `lengths` is [texts]."""
 
     symbols: Integers
     lengths: Integers
@@ -42,10 +42,10 @@ def _characters(texts: Iterable[str]) -> _Rows:
 
 
 def _clipped_matches(rows: _Rows, owners: Integers, first_candidate: int, orders: int) -> Integers:
-    """[candidate, order]: n-grams shared with the references that have the same owner. References are the first rows.
+    """Counts the n-grams that each candidate shares with the references of the same owner, as [candidates, orders].
 
-    An n-gram is named by the name of its first n-1 symbols and its last symbol. A position drops out as soon as no
-    reference has its n-gram, since none can have a longer one either.
+    References are the first rows. An n-gram is named by the name of its first n-1 symbols and its last symbol. A
+    position drops out as soon as no reference has its n-gram, since none can have a longer one either.
     """
     row = np.repeat(np.arange(len(rows.lengths)), rows.lengths)
     row_end = np.cumsum(rows.lengths)
@@ -75,7 +75,7 @@ def _owners(*row_counts: Integers) -> Integers:
 
 
 class SentenceBleu:
-    """sacreBLEU's `sentence_bleu` (exponential smoothing, effective order), divided by 100."""
+    """Computes sacreBLEU's `sentence_bleu` (exponential smoothing, effective order), divided by 100."""
 
     def __init__(self, language: str) -> None:
         self._tokenizer_name = bleu_tokenizer(language)
@@ -88,7 +88,7 @@ class SentenceBleu:
         return [text.rstrip()] if "\n" in text else text.split()
 
     def _spell(self, piece: str) -> Sequence[str]:
-        """The piece's tokens. The usual cases go round the tokenizer, which would take most of the time."""
+        """Returns the piece's tokens. The usual cases go round the tokenizer, which would take most of the time."""
         if self._tokenizer_name == "13a":
             if piece.isalnum():
                 return (piece,)
@@ -136,7 +136,7 @@ class SentenceBleu:
 
 
 class SentenceChrf:
-    """sacreBLEU's `sentence_chrf` against the best-fitting reference, divided by 100."""
+    """Computes sacreBLEU's `sentence_chrf` against the best-fitting reference, divided by 100."""
 
     def score(self, groups: Sequence[TextGroup]) -> list[list[float]]:
         references = [reference for group in groups for reference in group.references]
@@ -158,3 +158,11 @@ class SentenceChrf:
             shape = len(group.references), len(group.candidates)
             best.append(scores[start : (start := start + shape[0] * shape[1])].reshape(shape).max(axis=0).tolist())
         return best
+
+
+def bleu_factory(_argument: str, languages: LanguagePair) -> RewardFactory:
+    return RewardFactory(needs_references=True, build=lambda _: SentenceBleu(languages.target))
+
+
+def chrf_factory(_argument: str, _languages: LanguagePair) -> RewardFactory:
+    return RewardFactory(needs_references=True, build=lambda _: SentenceChrf())

@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 from uuid import uuid4
@@ -8,7 +9,7 @@ from pydantic import ValidationError
 
 from rlmt.common.errors import UserError
 from rlmt.common.languages import language_pair
-from rlmt.config.rewards import RewardSpec
+from rlmt.config.rewards import REWARDS, RewardEntry, RewardSpec
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward, check_reward, needs_references
 
@@ -68,10 +69,76 @@ def test_a_function_gets_references_only_if_it_asks(own_reward):
     assert not needs_references(own_reward("[1]"), LANGUAGES)
 
 
-@pytest.mark.parametrize("body", ["[1]", "[1, float('nan')]", "None", "0.5", "[[1], [2]]"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "[1]",
+        "[1, float('nan')]",
+        "[1, None]",
+        "[1, 10**400]",
+        "None",
+        "0.5",
+        "[[1], [2]]",
+        "'12'",
+        "{1, 2}",
+        "{0: 0.3, 1: 0.4}",
+        "__import__('numpy').ones((2, 500))",
+    ],
+)
 def test_a_bad_result_names_the_function(own_reward, body):
-    with pytest.raises(UserError, match=r":reward' must return one finite number for each of its 2"):
+    with pytest.raises(UserError, match=r":reward' must return one finite number .* 2 .*mine_\w+\.py, line 1\)$"):
         build_reward(own_reward(body), LANGUAGES).score([group(FAIR, REFERENCE)])
+
+
+@pytest.mark.parametrize("body", ["(1, 0.5)", "iter([1, 0.5])", "__import__('numpy').array([1, 0.5])"])
+def test_any_run_of_numbers_is_a_result(own_reward, body):
+    assert build_reward(own_reward(body), LANGUAGES).score([group(FAIR, REFERENCE)]) == [[1, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("1 / 0", "ZeroDivisionError: division by zero"),
+        ("(1 / 0 for _ in sources)", "ZeroDivisionError"),
+        ("__import__('json').loads('')", "JSONDecodeError: Expecting value"),
+        ("__import__('sys').exit(3)", "SystemExit: 3"),
+        ("(_ for _ in ()).throw(type('Unpicklable', (Exception,), {})('long\\n' * 999))", "Unpicklable: long long"),
+    ],
+)
+def test_an_error_in_a_function_is_one_line_that_can_be_pickled(own_reward, body, cause):
+    with pytest.raises(UserError, match=rf":reward' raised {cause}.*mine_\w+\.py, line 2\)$") as caught:
+        build_reward(own_reward(body), LANGUAGES).score([group(FAIR)])
+    message = str(pickle.loads(pickle.dumps(caught.value)))
+    assert message == str(caught.value) and "\n" not in message and len(message) < 600
+
+
+@pytest.mark.parametrize(("body", "message"), [("1\nraise SystemExit", "SystemExit.*line 3"), ("(", "Syntax.*line 2")])
+def test_an_error_on_import_gives_its_line(own_reward, body, message):
+    with pytest.raises(UserError, match=f"cannot be loaded: {message}"):
+        needs_references(own_reward(body), LANGUAGES)
+
+
+BREVITY = """
+from rlmt.rewards.base import RewardFactory
+
+
+class Brevity:
+    def score(self, groups):
+        return [[1 / len(text) for text in group.candidates] for group in groups]
+
+
+def brevity_factory(argument, languages):
+    return RewardFactory(needs_references=False, build=lambda counts: Brevity())
+"""
+
+
+def test_a_new_reward_is_one_file_and_one_registration(tmp_path, monkeypatch):
+    (tmp_path / "brevity.py").write_text(BREVITY)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(REWARDS, "brevity", RewardEntry("brevity:brevity_factory"))
+    spec = RewardSpec.model_validate("brevity").anchored(tmp_path)
+    check_reward(spec, LANGUAGES, has_references=False, has_reward_model=False)
+    assert build_reward(spec, LANGUAGES).score([group(FAIR)]) == [[1 / len(FAIR)]]
 
 
 def test_the_check_finds_mistakes_before_a_run(own_reward):
@@ -109,7 +176,7 @@ def test_a_spec_survives_being_saved():
 
 
 def test_overlap_rewards_do_not_import_torch():
-    program = "import sys, rlmt.rewards.build; sys.exit('torch' in sys.modules)"
+    program = "import sys, rlmt.rewards.build, rlmt.rewards.overlap; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
