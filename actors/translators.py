@@ -6,7 +6,7 @@ from functools import partial
 from rlmt.common.errors import UserError
 from rlmt.models.card import Card
 from rlmt.models.codec import Codec
-from rlmt.models.framing import ENCODER_DECODERS
+from rlmt.models.families import ENCODER_DECODERS
 from rlmt.translation.translator import Translator
 
 

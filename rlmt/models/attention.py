@@ -1,4 +1,4 @@
-"""Attention over blocks of queries."""
+"""Computes attention over blocks of queries."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ HIDDEN = -1e30
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropped: float) -> Tensor:
-    """[blocks, heads, queries or keys, head size] in and out. The query is already scaled."""
+    """Attends with a query that is already scaled. Tensors are [blocks, heads, queries or keys, head size]."""
     if query.is_cuda:
         return functional.scaled_dot_product_attention(query, key, value, bias, dropout_p=dropped, scale=1.0)
     # On a CPU, plain batched products are 2 to 6 times faster than the fused kernel for blocks this small.
@@ -20,5 +20,5 @@ def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropped: flo
 
 
 def round_up(count: int, multiple: int) -> int:
-    """Few distinct shapes: the CPU's matrix library compiles a kernel for each."""
+    """Rounds a size up so that few shapes occur, since the CPU's matrix library compiles a kernel for each."""
     return -(-count // multiple) * multiple

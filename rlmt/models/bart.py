@@ -1,4 +1,4 @@
-"""The BART-like translators: Marian, M2M100 and NLLB, and mBART."""
+"""The forward pass of the BART-like translators: Marian, M2M100 and NLLB, and mBART."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -14,19 +14,21 @@ from rlmt.common.files import read_json, read_record, write_record
 from rlmt.common.languages import LanguagePair, language_pair
 from rlmt.common.remote import fetch, local_path
 from rlmt.common.section import Section
+from rlmt.common.validation import first_problem
 from rlmt.config.search import Search
 from rlmt.models.codec import Codec
-from rlmt.models.framing import ENCODER_DECODERS, default_prompt
+from rlmt.models.families import ENCODER_DECODERS
+from rlmt.models.framing import default_prompt
 
 CARD_FILE = "rlmt.json"
 CARD_FORMAT = 1
-# Never a model's own files, which would let a download trust itself.
-_TRUST_VARIABLE = "RLMT_TRUST_REMOTE_CODE"
 _STORED = {"languages", "prompt", "search"}
 _SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt", "*.jinja"]
 
 
 class Card(Section):
+    """Says where a model is, and with which languages, prompt and search it translates."""
+
     folder: Path
     """A transformers folder on this machine."""
     languages: LanguagePair
@@ -37,11 +39,11 @@ class Card(Section):
     trust_remote_code: bool = False
 
     def local_folder(self) -> Path:
-        """Each node of a cluster downloads a hub or remote model for itself."""
+        """Returns the folder on this machine. Each node of a cluster downloads a hub or remote model for itself."""
         return locate_model(self.hub_name) if self.hub_name and not self.folder.exists() else fetch(self.folder)
 
     def at(self, folder: Path) -> Self:
-        """The same translator with other weights."""
+        """Returns the same card for the weights in `folder`."""
         return self.model_copy(update={"folder": folder, "hub_name": None})
 
     def searching(self, **changes: object) -> Self:
@@ -52,12 +54,17 @@ class Card(Section):
         write_record(folder / CARD_FILE, CARD_FORMAT, stored)
 
 
+def trusts_remote_code() -> bool:
+    """Says whether a model's own code may run. Its files have no say, or a download could trust itself."""
+    return os.environ.get("RLMT_TRUST_REMOTE_CODE") == "1"
+
+
 def open_model(name: str | Path, source: str | None = None, target: str | None = None) -> Card:
-    """`name` is a run folder, a model folder or a hub name. A tuned model knows its languages."""
+    """Returns the card of a run folder, a model folder or a hub name. A tuned model knows its languages."""
     folder = locate_model(name)
     config, card = read_json(folder / "config.json"), _read_card(folder)
-    trusted = os.environ.get(_TRUST_VARIABLE) == "1"
-    kind = config.get("model_type")
+    trusted = trusts_remote_code()
+    kind = str(config.get("model_type"))
     is_causal = any(each.endswith(("ForCausalLM", "LMHeadModel")) for each in config.get("architectures") or [])
     if kind not in ENCODER_DECODERS and not is_causal:
         raise UserError(f"{name} is a '{kind}' model; rlmt takes {', '.join(ENCODER_DECODERS)} and decoder-only models")
@@ -70,22 +77,22 @@ def open_model(name: str | Path, source: str | None = None, target: str | None =
         card = Card(folder=folder, languages=languages, prompt="{text}", trust_remote_code=trusted)
         is_chat = is_causal and bool(Codec(card).tokenizer.chat_template)
         search = Search(candidates=1) if is_causal else Search()
-        card = card.model_copy(update={"prompt": default_prompt(str(kind), languages, is_chat), "search": search})
-        if kind in ("marian", "m2m_100", "mbart"):
-            Codec(card).framing  # noqa: B018
+        card = card.model_copy(update={"prompt": default_prompt(kind, languages, is_chat), "search": search})
+        if kind in ENCODER_DECODERS and ENCODER_DECODERS[kind].language_tags:
+            Codec(card).framing  # noqa: B018 (refuses a language that the model lacks)
     hub_name = None if local_path(str(name)).exists() else str(name)
     return card.model_copy(update={"hub_name": hub_name, "trust_remote_code": trusted})
 
 
 def open_models(names: Sequence[str], source: str | None, target: str | None) -> list[Card]:
-    """Models to compare. The first that knows its languages gives them to all."""
+    """Opens models that are to be compared. The first that knows its languages gives them to all."""
     for card in filter(None, (_read_card(locate_model(name)) for name in names)):
         source, target = source or card.languages.source, target or card.languages.target
     return [open_model(name, source, target) for name in names]
 
 
 def locate_model(name: str | Path) -> Path:
-    """The transformers folder that `name` stands for, downloaded if need be."""
+    """Returns the transformers folder that `name` stands for, downloaded if need be."""
     path = local_path(str(name))
     for folder in (path, path / "model"):
         if fetch(folder / "config.json").is_file():
@@ -97,7 +104,7 @@ def locate_model(name: str | Path) -> Path:
     try:
         # Many repositories hold the same weights in several formats.
         for weights in ("model*.safetensors", "pytorch_model*.bin"):
-            patterns = [*_SMALL_FILES, weights, *(["*.py"] if os.environ.get(_TRUST_VARIABLE) == "1" else [])]
+            patterns = [*_SMALL_FILES, weights, *(["*.py"] if trusts_remote_code() else [])]
             folder = Path(huggingface_hub.snapshot_download(str(name), allow_patterns=patterns, ignore_patterns="*/*"))
             if any(folder.glob(weights)):
                 return folder
@@ -115,5 +122,4 @@ def _read_card(folder: Path) -> Card | None:
     try:
         return Card(folder=folder, **{key: stored.get(key) for key in _STORED})
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise UserError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+        raise UserError(f"{path}: {first_problem(error)}") from None

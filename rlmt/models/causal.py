@@ -1,4 +1,4 @@
-"""Decoder-only models, through transformers' own forward pass with rlmt's attention plugged in."""
+"""Runs decoder-only models through transformers' own forward pass with rlmt's attention plugged in."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -27,7 +27,7 @@ def _attention(
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    """In: [1, heads, tokens, head size]. Out: [1, tokens, heads, head size]."""
+    """Attends as `layout` says. Takes [1, heads, tokens, head size], and returns [1, tokens, heads, head size]."""
     heads, tokens, size = query.shape[1:]
     query = query * (size**-0.5 if scaling is None else scaling)
     flat = (
@@ -66,7 +66,7 @@ class Causal(Family):
 
     @torch.no_grad()
     def _take_over_attention(self) -> None:
-        """There are too many architectures to list, so each proves on a small tree that it gives the same logits."""
+        """Plugs in rlmt's attention, and refuses the model if that changes its logits on a small tree."""
         model, branches = self.model, [[5, 6, 7, 8, 9, 10], [5, 6, 11, 12, 13, 14]]
         expected = model(input_ids=torch.tensor(branches, device=model.device)).logits
         model.set_attn_implementation("rlmt")

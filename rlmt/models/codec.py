@@ -1,4 +1,4 @@
-"""Between text and a model's token ids. Training, evaluation and serving all pass through here."""
+"""Converts between text and a model's token ids. Training, evaluation and serving all pass through here."""
 
 import hashlib
 from collections.abc import Sequence
@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING, Any
 from rlmt import __version__
 from rlmt.common.errors import UserError
 from rlmt.common.files import read_json
-from rlmt.models.framing import ENCODER_DECODERS, Framing, frame
+from rlmt.models.families import ENCODER_DECODERS
+from rlmt.models.framing import Framing, frame
 from rlmt.text.forms import restore_orthography
 from rlmt.text.masking import Masker
 
 if TYPE_CHECKING:
     from rlmt.models.card import Card
 
+# A higher limit would keep longer sentences whole, at lengths that few translation models were trained on.
 _MAX_TOKENS = 512
+# A larger cache of tokenized words is emptied less often, and takes more memory.
 _REMEMBERED_WORDS = 200_000
 
 
@@ -45,7 +48,7 @@ class Codec:
 
     @cached_property
     def framing(self) -> Framing:
-        """Refuses languages that the model lacks."""
+        """The tokens that go around a sentence. Reading it refuses languages that the model lacks."""
         path = self.card.local_folder() / "generation_config.json"
         generation = read_json(path) if path.exists() else {}
         return frame(self.tokenizer, self.config, generation, self.card.languages, self.card.prompt)
@@ -68,17 +71,17 @@ class Codec:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for codecs that give the same ids."""
+        """A hash that is equal for codecs that give the same ids."""
         vocabulary = sorted(self.tokenizer.get_vocab().items())
         identity = __version__, type(self.tokenizer).__name__, vocabulary, self.framing
         return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
     def encode_sources(self, texts: Sequence[str]) -> list[list[int]]:
-        """With the prompt, and with tags, placeholders and what the tokenizer would lose masked."""
+        """Encodes each text inside the prompt. Tags, placeholders and what the tokenizer would lose are masked."""
         return self._encode_masked([self.masker.mask(text).text for text in texts])
 
     def encode_pairs(self, sources: Sequence[str], targets: Sequence[str]) -> tuple[list[list[int]], list[list[int]]]:
-        """Each target is masked as its source is, and ends with the end token."""
+        """Encodes sources and targets. Each target is masked as its source is, and ends with the end token."""
         masked = [self.masker.mask(source) for source in sources]
         references = [source.mask_reference(target) for source, target in zip(masked, targets, strict=True)]
         framing = self.framing
@@ -87,7 +90,7 @@ class Codec:
         return self._encode_masked([source.text for source in masked]), target_ids
 
     def decode(self, outputs: Sequence[Sequence[int]]) -> list[str]:
-        """The model's own words, with whatever was masked still masked."""
+        """Returns the model's own words, with whatever was masked still masked."""
         texts = self.tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         return [
             restore_orthography(" ".join(text.split()), self.card.languages.target) for text in texts[: len(outputs)]
@@ -99,7 +102,7 @@ class Codec:
         return [[*framing.before, *ids, *framing.after] for ids in encoded]
 
     def _ids(self, side: str, texts: Sequence[str]) -> list[list[int]]:
-        """T5's tokenizer cuts at spaces before anything else, so a word that it has seen needs no second look."""
+        """Tokenizes `texts`. T5's tokenizer cuts at spaces before anything else, so its words can be cached."""
         if type(self.tokenizer).__name__ != "T5Tokenizer":
             return self._tokenize(side, texts)
         known = self._word_ids = self._word_ids if len(self._word_ids) < _REMEMBERED_WORDS else {}
@@ -109,10 +112,8 @@ class Codec:
         return [list(chain.from_iterable(map(known.__getitem__, row))) for row in words]
 
     def _tokenize(self, side: str, texts: Sequence[str]) -> list[list[int]]:
-        """Only Marian cuts the two sides differently; the other tokenizers would want to add tags of their own."""
         if not texts:
             return []
+        # Only Marian cuts the two sides differently; the other tokenizers would want to add tags of their own.
         inputs = {side if self.config["model_type"] == "marian" else "text": texts}
-        return self.tokenizer(**inputs, add_special_tokens=False, return_attention_mask=False, verbose=False)[
-            "input_ids"
-        ]
+        return self.tokenizer(**inputs, add_special_tokens=False, return_attention_mask=False, verbose=False).input_ids

@@ -1,4 +1,4 @@
-"""Dropout. On a CPU, torch's own takes a fifth of a training step to draw its random numbers."""
+"""Applies dropout. On a CPU, torch's own takes a fifth of a training step to draw its random numbers."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""What scoring and decoding need to know about an architecture."""
+"""Defines what scoring and decoding need of an architecture."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -15,9 +15,9 @@ KeysAndValues = list[tuple[Tensor, Tensor]]
 
 
 class Layout(Protocol):
-    """A flat list of tokens, and which of them see which: a packed pass, or one step of decoding.
+    """Says which of a flat list of tokens see which, in a packed pass or in one step of decoding.
 
-    Queries, keys, values and results are [tokens, heads x head size].
+    `tokens` and `positions` are [tokens]. Queries, keys, values and results are [tokens, heads x head size].
     """
 
     tokens: Tensor
@@ -33,13 +33,13 @@ class DecoderLayout(Layout, Protocol):
 
 
 def rounded_once(hidden: Tensor) -> Tensor:
-    """Autocast would round it anew for each matrix that reads it, and keep every copy for the backward pass."""
+    """Casts to autocast's type. Autocast would do so for each matrix, and keep every copy for the backward pass."""
     device = hidden.device.type
     return hidden.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else hidden
 
 
 class Family(ABC):
-    """A forward pass over transformers' own modules, so that checkpoints, adapters and ZeRO hooks keep working."""
+    """Runs a forward pass over transformers' own modules, so that checkpoints, adapters and ZeRO hooks keep working."""
 
     heads: int
     encoder_heads: int
@@ -52,27 +52,27 @@ class Family(ABC):
 
     @property
     def output_bias(self) -> Tensor | None:
-        """Added to the logits, and not trained."""
+        """A bias that is added to the logits and not trained, [vocabulary]."""
         return None
 
     def prefix(self, source: Sequence[int]) -> Sequence[int]:
-        """What the decoder reads before the translation."""
+        """Returns the tokens that the decoder reads before the translation."""
         return self.specials.prefix
 
     @abstractmethod
     def encode(self, layout: Layout) -> KeysAndValues:
-        """Each decoder layer's cross-attention keys and values for the source tokens."""
+        """Returns each decoder layer's cross-attention keys and values, [source tokens, heads x head size]."""
 
     @abstractmethod
     def decode(self, layout: DecoderLayout) -> Tensor:
-        """The states that the output head reads, [tokens, width]."""
+        """Returns the states that the output head reads, [tokens, width]."""
 
     @abstractmethod
     def layers(self) -> Sequence[Sequence[nn.Module]]:
-        """The layers of each stack, bottom first."""
+        """Returns the layers of each stack, bottom first."""
 
     def position_bias(self, offsets: Tensor, decoder: bool) -> Tensor | None:
-        """[offsets, heads]: what a key at each offset from its query adds to the attention score."""
+        """Returns what a key at each offset from its query adds to the attention score, [offsets, heads]."""
         return None
 
     def _drop(self, hidden: Tensor) -> Tensor:

@@ -9,9 +9,9 @@ import regex
 
 from rlmt.common.errors import UserError
 from rlmt.common.languages import LanguagePair, base_language, english_name, script
+from rlmt.models.families import ENCODER_DECODERS
 from rlmt.models.types import Specials
 
-ENCODER_DECODERS = ("t5", "mt5", "marian", "m2m_100", "mbart")
 _TAG = regex.compile(
     r"__(?P<code>[a-z]{2,3})__|>>(?P<code>[a-z]{2,3}(?:_\w+)?)<<|(?P<code>[a-z]{3}_[A-Z][a-z]{3})|(?P<code>[a-z]{2})_[A-Z]{2}"
 )
@@ -45,7 +45,7 @@ def frame(
     if kind not in ENCODER_DECODERS:
         return _frame_causal(tokenizer, generation.get("eos_token_id", []), prompt)
     start = config.get("decoder_start_token_id") or generation.get("decoder_start_token_id") or 0
-    if kind in ("t5", "mt5"):
+    if not ENCODER_DECODERS[kind].language_tags:
         return Framing(Specials((start,), (end,)), prompt, after=(end,))
     vocabulary = tokenizer.get_vocab()
     if kind == "marian":

@@ -1,4 +1,4 @@
-"""A copy of a model for decoding: its matrices in the compute type, laid out once for the hardware."""
+"""Freezes a model for decoding, with its matrices in the compute type and laid out once for the hardware."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from rlmt.common.hardware import has_int8, uses_onednn
 from rlmt.models.family import Family
 from rlmt.models.types import Weights
 
+# oneDNN lays the weights out for this batch size. Other sizes work, a little more slowly.
 _TYPICAL_ROWS = 256
 _ZERO_POINT = 128
 
@@ -21,7 +22,7 @@ def _largest_in_rows(values: Tensor) -> Tensor:
 
 
 class _Quantizer:
-    """Each row gets a scale of its own, so no row's result depends on the others."""
+    """Rounds [rows, width] to 8 bits. Each row gets a scale of its own, so no row's result depends on the others."""
 
     def __init__(self) -> None:
         self._latest: Tensor | None = None
@@ -78,7 +79,7 @@ class _FrozenLinear(nn.Module):
 
 
 class FrozenModel:
-    """Embeddings, norms and the residual stream stay in fp32, as they do in training, so that both agree."""
+    """Replaces a model's linear layers. Embeddings, norms and the residual stream stay in fp32, as in training."""
 
     def __init__(self, family: Family, dtype: torch.dtype) -> None:
         self.family, self.dtype, self.device = family, dtype, family.model.device
@@ -96,7 +97,7 @@ class FrozenModel:
 
     @contextmanager
     def in_int8(self, wanted: bool) -> Iterator[None]:
-        """Within the block, matrices multiply in 8 bits, where the hardware gains by it."""
+        """Multiplies matrices in 8 bits within the block, where the hardware gains by it."""
         token = _quantizer.set(_Quantizer() if wanted and has_int8(self.device) else None)
         try:
             yield

@@ -1,4 +1,4 @@
-"""Passes over many sentences or trees at once, with no padding between them.
+"""Lays out many sentences or trees for one pass, with no padding between them.
 
 Queries are cut into tiles. A tile attends only to the keys that its own queries can see, so the cost is linear in the
 number of tokens, however large a group is.
@@ -16,12 +16,14 @@ from rlmt.models.attention import HIDDEN, attend, round_up
 from rlmt.models.family import Family, KeysAndValues
 from rlmt.models.tree import Forest, Indices
 
+# Larger tiles multiply more efficiently, and compute more scores that are then masked.
 TILE = 64
+# A larger multiple gives fewer kernel shapes, and more padding.
 _KEY_MULTIPLE = 16
 
 
 def _tiled(column: Indices) -> Indices:
-    """[tiles, TILE]. The last token repeats to fill the last tile, and nothing reads those copies."""
+    """Reshapes [tokens] to [tiles, TILE]. The last token repeats to fill the last tile; nothing reads those copies."""
     return np.pad(column, (0, -len(column) % TILE), mode="edge").reshape(-1, TILE)
 
 
@@ -29,7 +31,7 @@ class _Tiles:
     def __init__(
         self, family: Family, heads: int, keys: Indices, visible: NDArray[np.bool_], dtype: torch.dtype
     ) -> None:
-        """`keys` is [tiles, keys], and `visible` is [tiles, TILE, keys]."""
+        """Takes the keys of each tile, [tiles, keys], and which of them each query sees, [tiles, TILE, keys]."""
         self._family, self._heads, self._keys = family, heads, keys
         self._device = family.model.device
         self._flat_keys = torch.as_tensor(keys.ravel(), device=self._device)
@@ -69,7 +71,7 @@ class PackedSources:
         self.memory = family.encode(self)
 
     def seen_by(self, owners: Indices, heads: int) -> _Tiles:
-        """Tiles for queries that each see the sentence of their owner."""
+        """Returns the tiles for queries that each see the sentence of their owner."""
         first, stop = _tiled(self.starts[owners]), _tiled((self.starts + self.lengths)[owners])
         keys = first[:, :1] + np.arange(round_up(int((stop[:, -1] - first[:, 0]).max()), _KEY_MULTIPLE))
         visible = (first[:, :, None] <= keys[:, None, :]) & (keys[:, None, :] < stop[:, :, None])
@@ -80,7 +82,7 @@ class PackedSources:
 
 
 class PackedForest:
-    """The nodes of a forest, each seeing its ancestors and its group's source."""
+    """Lays out the nodes of a forest, each seeing its ancestors and its group's source."""
 
     def __init__(self, family: Family, forest: Forest, sources: PackedSources | None, dtype: torch.dtype) -> None:
         self.tokens, self.positions = _on_device(forest.tokens, family), _on_device(forest.depths, family)

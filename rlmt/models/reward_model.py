@@ -1,4 +1,4 @@
-"""A BERT-like encoder with a scalar head, which scores a translation beside its source."""
+"""The reward model is a BERT-like encoder with a scalar head, which scores a translation beside its source."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
-from transformers.utils import logging
 
-from rlmt.common.errors import UserError
+from rlmt.models.loading import load_pretrained
 
 _HEAD_FILE = "head.safetensors"
 _USUAL_POSITIONS = 512
@@ -46,7 +45,7 @@ class PairTokenizer:
         ]
 
     def can_read(self, texts: Sequence[str]) -> bool:
-        """False if much of the text is unknown to the vocabulary, or spelled out as bytes."""
+        """Returns False if much of the text is unknown to the vocabulary, or spelled out as bytes."""
         read = letters = tokens = 0
         encodings = self.tokenizer(list(texts), add_special_tokens=False, verbose=False).encodings
         for text, encoding in zip(texts, encodings, strict=True):
@@ -55,6 +54,7 @@ class PairTokenizer:
             read += sum(text[at].isalpha() for at in covered)
             letters += sum(map(str.isalpha, text))
             tokens += len(encoding.ids)
+        # Stricter limits would refuse a fit encoder over a few foreign names.
         return read >= 0.75 * letters and tokens <= 1.5 * sum(map(len, texts))
 
 
@@ -63,18 +63,7 @@ def _load_encoder(folder: Path, layers: int | None = None) -> Any:
     config.num_hidden_layers = layers or config.num_hidden_layers
     if getattr(config, "layer_types", None):
         config.layer_types = config.layer_types[:layers]
-    # A pretraining head, and layers that are cut off, are left out on purpose: transformers would list them all.
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        encoder, report = AutoModel.from_pretrained(
-            folder, config=config, dtype=torch.float32, output_loading_info=True
-        )
-    finally:
-        logging.set_verbosity(verbosity)
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler")):
-        raise UserError(f"{folder} lacks {len(missing)} of the encoder's weights, such as {missing[0]}")
+    encoder = load_pretrained(AutoModel, folder, config=config)
     if hasattr(encoder, "pooler"):
         encoder.pooler = None
     return encoder
@@ -85,7 +74,7 @@ class RewardModel(nn.Module):
     rate_factors: ClassVar[dict[str, float]] = {"head": 100}
 
     def __init__(self, encoder: Any, dtype: torch.dtype = torch.float32) -> None:
-        """`dtype` is that of the encoder's matrix products."""
+        """Adds a head of zeros to `encoder`, whose matrix products run in `dtype`."""
         super().__init__()
         self.encoder, self._dtype = encoder, dtype
         self.head = nn.Linear(encoder.config.hidden_size, 1, bias=False)
@@ -108,7 +97,7 @@ class RewardModel(nn.Module):
         return model.eval()
 
     def save(self, folder: Path, weights: Mapping[str, Tensor]) -> None:
-        """`weights` are this module's parameters, whole: under ZeRO-3 it holds only parts of them itself."""
+        """Writes `weights`, the whole parameters, since under ZeRO-3 this module holds only parts of them."""
         gathered = {name: weights[f"encoder.{name}"] for name, _ in self.encoder.named_parameters()}
         self.encoder.save_pretrained(folder, state_dict=self.encoder.state_dict() | gathered)
         save_file({"weight": weights["head.weight"]}, folder / _HEAD_FILE)
@@ -117,14 +106,14 @@ class RewardModel(nn.Module):
         return next(module for module in self.encoder.modules() if isinstance(module, nn.ModuleList))
 
     def train(self, mode: bool = True) -> Self:
-        """Never with dropout, whose noise drowns the difference between two near-equal candidates."""
+        """Keeps dropout off, since its noise drowns the difference between two near-equal candidates."""
         super().train(False)
         for layer in self._layers():
             layer.training = mode  # Gradient checkpointing goes by this.
         return self
 
     def forward(self, pairs: Sequence[EncodedPair]) -> Tensor:
-        """[pairs] raw scores: the head over the mean last state of the translation's tokens."""
+        """Returns raw scores, [pairs]: the head applied to the mean last state of the translation's tokens."""
         config, device = self.encoder.config, self.head.weight.device
         width = max(len(pair.ids) for pair in pairs)
 

@@ -1,4 +1,4 @@
-"""A new translator: a SentencePiece BPE vocabulary, and an untrained Transformer in Marian's format."""
+"""Creates a new translator: a SentencePiece BPE vocabulary, and an untrained Transformer in Marian's format."""
 
 import io
 import json
@@ -12,6 +12,7 @@ from rlmt.common.languages import LanguagePair, base_language
 from rlmt.config.scratch import Scratch
 from rlmt.data.corpus import Corpus
 
+# More pairs would change the vocabulary little, and SentencePiece holds them all in memory.
 _VOCABULARY_PAIRS = 1_000_000
 _END, _UNKNOWN = 0, 1
 # What masked placeholders are spelt with, whatever the corpus has.
@@ -27,13 +28,12 @@ def create_model(shape: Scratch, corpus: Corpus, languages: LanguagePair, seed: 
     processor = sentencepiece.SentencePieceProcessor(model_proto=pieces)
     # Marian's converters expect padding last.
     tokens = [*map(processor.id_to_piece, range(len(processor))), "<pad>"]
-    files = [folder / name for name in ("source.spm", "target.spm", "vocab.json")]
-    for file, content in zip(
-        files, (pieces, pieces, json.dumps(dict(zip(tokens, range(len(tokens)), strict=True))).encode()), strict=True
-    ):
-        file.write_bytes(content)
+    source, target, vocabulary = (folder / name for name in ("source.spm", "target.spm", "vocab.json"))
+    source.write_bytes(pieces)
+    target.write_bytes(pieces)
+    vocabulary.write_text(json.dumps({token: index for index, token in enumerate(tokens)}), encoding="utf-8")
     names = {"source_lang": base_language(languages.source), "target_lang": base_language(languages.target)}
-    transformers.MarianTokenizer(*map(str, files), **names).save_pretrained(folder)
+    transformers.MarianTokenizer(str(source), str(target), str(vocabulary), **names).save_pretrained(folder)
 
     sizes = {"layers": shape.layers, "attention_heads": shape.heads, "ffn_dim": shape.feed_forward}
     config = transformers.MarianConfig(

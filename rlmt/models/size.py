@@ -1,9 +1,10 @@
-"""How large a model is, from its config and without its weights."""
+"""Estimates a model's size without loading its weights."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlmt.common.files import read_json
+from rlmt.common.errors import UserError
+from rlmt.models.card import trusts_remote_code
 
 
 @dataclass(frozen=True)
@@ -12,23 +13,22 @@ class ModelSize:
     trained: int
     width: int
     layers: int
-    """That a token passes through."""
+    """The depth of the decoder, or of an encoder that stands alone."""
     vocabulary: int
 
 
 def model_size(folder: Path, lora_rank: int | None = None) -> ModelSize:
-    config = read_json(folder / "config.json")
+    from transformers import AutoConfig
 
-    def first(*names: str) -> int:
-        return next(config[name] for name in names if config.get(name))
-
-    width, layers = (
-        first("d_model", "hidden_size", "dim"),
-        first("num_layers", "decoder_layers", "num_hidden_layers", "n_layers"),
-    )
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=trusts_remote_code())
+    except (OSError, ValueError) as error:
+        raise UserError(f"{folder}: {str(error).splitlines()[0]}") from None
+    shape = config.get_text_config(decoder=True)
+    width, layers = shape.hidden_size, shape.num_hidden_layers
+    # From the files, since a model built from mT5's config ties an output head that the checkpoint keeps apart.
     files = list(folder.glob("model*.safetensors")) or list(folder.glob("pytorch_model*.bin"))
-    is_half = (config.get("dtype") or config.get("torch_dtype")) in ("float16", "bfloat16")
-    parameters = sum(file.stat().st_size for file in files) // (2 if is_half else 4)
+    parameters = sum(file.stat().st_size for file in files) // (config.dtype.itemsize if config.dtype else 4)
     # A pair of layers has about 18 matrices, with about 60 widths between their sides.
     trained = 60 * width * layers * lora_rank if lora_rank else parameters
-    return ModelSize(parameters, trained, width, layers, first("vocab_size"))
+    return ModelSize(parameters, trained, width, layers, shape.vocab_size)

@@ -1,4 +1,4 @@
-"""T5, Flan-T5 and mT5."""
+"""The forward pass of T5, Flan-T5 and mT5."""
 
 from collections.abc import Sequence
 from typing import Any

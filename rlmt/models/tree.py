@@ -1,4 +1,4 @@
-"""The distinct prefixes of groups of token sequences, as one flat forest."""
+"""Merges the shared prefixes of groups of token sequences into one flat forest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ Indices = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Forest:
-    """Nodes in depth-first order, so node j is i or an ancestor of i exactly when j <= i < subtree_end[j]."""
+    """Holds arrays of [nodes], depth first: node j is i or an ancestor of i exactly when j <= i < subtree_end[j]."""
 
     tokens: Indices
     depths: Indices

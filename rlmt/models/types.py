@@ -1,4 +1,4 @@
-"""What the models' code shares with code that must not import torch."""
+"""Defines the types that the models' code shares with code that must not import torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,6 +18,6 @@ class Specials:
     prefix: tuple[int, ...]
     """What the decoder reads before the translation; these are never actions."""
     ends: tuple[int, ...]
-    """The first closes a reference."""
+    """The tokens that end a translation. The first is the one that closes a reference."""
     banned: tuple[int, ...] = ()
     """What beam search never chooses."""

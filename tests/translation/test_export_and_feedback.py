@@ -53,7 +53,7 @@ def test_ctranslate2_gives_the_same_greedy_output(rlmt, t5_small, tmp_path):
     assert_same_greedy_output(t5_small, tmp_path / "out", SENTENCES)
 
 
-@pytest.mark.parametrize("kind", ["flan", "mt5", "marian", "nllb", "mbart25", "mbart50", "llama"])
+@pytest.mark.parametrize("kind", ["flan", "mt5", "marian", "nllb", "mbart25", "mbart50", "llama", "gpt2"])
 def test_each_family_is_exported(rlmt, tmp_path, kind):
     folder = tmp_path / kind
     if kind == "marian":
@@ -80,7 +80,7 @@ def test_each_family_is_exported(rlmt, tmp_path, kind):
     else:
         tiny.save(kind, folder)
     rlmt("export", folder, tmp_path / "out", "-s", "en", "-t", "de")
-    if kind != "llama":
+    if kind not in ("llama", "gpt2"):
         assert_same_greedy_output(folder, tmp_path / "out", ["k l m", "d e f g h i j"])
     assert (tmp_path / "out/model.bin").is_file()
 
