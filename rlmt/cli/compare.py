@@ -1,4 +1,4 @@
-"""`rlmt compare`: people and LLM judges compare models pairwise. The same command again updates the table."""
+"""`rlmt compare` has people and LLM judges compare models pairwise. The same command again updates the table."""
 
 import argparse
 import json
@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from rlmt.cli.display import Display
 from rlmt.common.errors import UserError
 from rlmt.common.progress import Progress
+from rlmt.common.validation import first_problem
 from rlmt.config.preferences import Llm
 from rlmt.data.reader import read_corpus
 from rlmt.evaluation.pairwise import LEGEND, comparison_items, differs, summarise, table
@@ -48,12 +49,11 @@ def _judge_settings(words: list[str]) -> Llm:
     try:
         return Llm.model_validate({key: None if value == "null" else value for key, value in given.items()})
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise UserError(f"--judge {problem['loc'][0]}: {problem['msg']}") from None
+        raise UserError(f"--judge {first_problem(error)}") from None
 
 
 def _labels(names: list[str]) -> list[str]:
-    """As few of the paths' last parts as tell them apart, so that answers are found from any working directory."""
+    """Names models by as few of their paths' last parts as tell them apart, which any working directory agrees on."""
     paths = [(path.parent if path.name == "model" else path).parts for path in map(Path.absolute, map(Path, names))]
     for depth in range(1, max(map(len, paths)) + 1):
         labels = [str(Path(*parts[-depth:])) for parts in paths]
@@ -110,11 +110,9 @@ def _compare(arguments: argparse.Namespace, progress: Progress) -> str:
     if other := {ranking.item for ranking in rankings}.difference(items):
         progress.note(f"left out: the answers to {len(other):,} items of other models, sentences or translations")
     rows = summarise(labels, items, rankings)
-    return (
-        json.dumps({"format": 1, "rows": list(map(asdict, rows))}, indent=2)
-        if arguments.json
-        else f"{table(rows)}\n\n{LEGEND}"
-    )
+    if arguments.json:
+        return json.dumps({"format": 1, "rows": list(map(asdict, rows))}, indent=2)
+    return f"{table(rows)}\n\n{LEGEND}"
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""rlmt export MODEL DIR --format ctranslate2"""
+"""`rlmt export` converts a model for CTranslate2."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""rlmt feedback RUN CORPUS"""
+"""`rlmt feedback` stores translators' corrections in a run's preference database."""
 
 import argparse
 import shlex
@@ -10,6 +10,7 @@ from rlmt.data.reader import read_corpus
 from rlmt.preferences import Origin, PostEdit, PreferenceDatabase
 from rlmt.translation.service import ServedModel
 
+# A larger part translates faster, and more of it is lost to an interruption.
 _STORED_AT_ONCE = 2000
 
 
@@ -50,6 +51,6 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _next_run(run: Path) -> str:
-    """The run's own config names the data and the seed, and so the same dev and test sets."""
+    """Returns the command that learns from the corrections. The run's own config gives the same dev and test sets."""
     overrides = [f"model={run}", f"output={run}-next", f"preferences.files={run}", "preferences.sources=0"]
     return shlex.join(["rlmt", "train", str(run / "config.yaml"), *overrides, "stages=[preferences,dpo]"])

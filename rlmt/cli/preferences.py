@@ -1,4 +1,4 @@
-"""`rlmt preferences`: import, export or summarise a run's rankings."""
+"""`rlmt preferences` imports, exports or summarises a run's rankings."""
 
 import argparse
 import sys
@@ -31,13 +31,12 @@ def run(arguments: argparse.Namespace) -> None:
     if (arguments.action == "import") != bool(arguments.files):
         raise UserError("`import` needs a FILE, and the other actions take none: they print to standard output")
     if arguments.action == "import":
-        return _import(arguments)
-    database = PreferenceDatabase(arguments.folder)
-    if arguments.action == "summary":
-        return _summarise(database)
-    for line in (pair_lines if arguments.pairs else scored_lines)(database):
-        sys.stdout.buffer.write(line.encode() + b"\n")
-    return None
+        _import(arguments)
+    elif arguments.action == "summary":
+        _summarise(PreferenceDatabase(arguments.folder))
+    else:
+        for line in (pair_lines if arguments.pairs else scored_lines)(PreferenceDatabase(arguments.folder)):
+            sys.stdout.buffer.write(line.encode() + b"\n")
 
 
 def _import(arguments: argparse.Namespace) -> None:

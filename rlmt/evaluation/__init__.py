@@ -1,1 +1,1 @@
-"""Corpus metrics and reports."""
+"""Scores models on corpora, compares them, and reports the results."""

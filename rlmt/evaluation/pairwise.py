@@ -1,4 +1,4 @@
-"""Models compared pair by pair on one sample, by people and by LLM judges."""
+"""Turns people's and LLM judges' pairwise comparisons of models into win rates."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -38,11 +38,11 @@ class PairwiseResult:
     against: str
     identical: int
     shares: dict[str, WinRate | None]
-    """Per criterion; None until a sentence is judged."""
+    """The win rate by each criterion, or None until a sentence is judged."""
 
 
 def wilson(outcomes: Sequence[float]) -> WinRate:
-    """Outcomes between 0 and 1 vary less than wins and losses do, so with ties it errs on the wide side."""
+    """Returns the mean with Wilson's interval, which errs on the wide side with ties. scipy's takes whole wins only."""
     count, mean = len(outcomes), fmean(outcomes)
     centre = (mean * count + _Z**2 / 2) / (count + _Z**2)
     reach = _Z * sqrt(mean * (1 - mean) * count + _Z**2 / 4) / (count + _Z**2)
@@ -50,7 +50,7 @@ def wilson(outcomes: Sequence[float]) -> WinRate:
 
 
 def comparison_items(sample: Mapping[str, Sequence[str]], translations: Mapping[str, Sequence[str]]) -> list[Item]:
-    """Every two models on every sentence. Models are sorted, so that naming them in another order loses no answer."""
+    """Pairs every two models on every sentence. They are sorted, so that naming them in another order loses nothing."""
     return [
         Item(
             source,
@@ -71,8 +71,8 @@ def differs(item: Item) -> bool:
     return len(set(item.texts)) > 1
 
 
-def _share(model: str, rankings: Iterable[Ranking]) -> WinRate | None:
-    """Each sentence counts once, as the mean of its raters: more raters of one sentence are not more sentences."""
+def _win_rate(model: str, rankings: Iterable[Ranking]) -> WinRate | None:
+    """Returns the model's win rate. A sentence counts once, as the mean of its raters, however many they are."""
     outcomes = defaultdict(list)
     for ranking in rankings:
         own, other = ranking.scores if _models(ranking.item)[0] == model else reversed(ranking.scores)
@@ -81,20 +81,20 @@ def _share(model: str, rankings: Iterable[Ranking]) -> WinRate | None:
 
 
 def summarise(models: Sequence[str], items: Sequence[Item], rankings: Sequence[Ranking]) -> list[PairwiseResult]:
-    """Per evaluator, each model against each one before it."""
+    """Compares each model with each one before it, for each evaluator."""
     by_evaluator: dict[str, list[Ranking]] = defaultdict(list, people=[])
     for ranking in rankings:
         by_evaluator["people" if ranking.origin.kind == "person" else f"LLM {ranking.origin.name}"].append(ranking)
     rows = []
     for (evaluator, given), (against, model) in product(by_evaluator.items(), combinations(models, 2)):
         match = {item.id: item for item in items if {*_models(item)} == {model, against}}
+        judged = [ranking for ranking in given if ranking.item.id in match]
         shares = {
-            criterion: _share(model, (each for each in given if each.criterion == criterion and each.item.id in match))
+            criterion: _win_rate(model, (each for each in judged if each.criterion == criterion))
             for criterion in CRITERIA["comparison"]
         }
-        rows.append(
-            PairwiseResult(evaluator, model, against, sum(not differs(item) for item in match.values()), shares)
-        )
+        identical = sum(not differs(item) for item in match.values())
+        rows.append(PairwiseResult(evaluator, model, against, identical, shares))
     return rows
 
 

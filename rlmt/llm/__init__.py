@@ -1,1 +1,1 @@
-"""An LLM that revises translations and judges them."""
+"""Has an LLM revise translations and judge them."""

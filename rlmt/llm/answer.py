@@ -1,4 +1,4 @@
-"""What an LLM said."""
+"""Holds an LLM's answer, and finds the tagged part of it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ class Answer:
     def fault(self) -> str | None:
         return self.ending if self.ending != "finished" else None if self.text.strip() else "empty"
 
-    def marked(self, tag: str) -> tuple[str, bool]:
-        """The last part between such tags, or else all that follows any thinking aloud; and whether it had tags."""
+    def tagged(self, tag: str) -> tuple[str, bool]:
+        """Returns the last text between such tags, or else all that follows any reasoning, and whether it had tags."""
         said = self.text.rpartition("</think>")[2]
         before, closed, _ = said.rpartition(f"</{tag}>")
         _, opened, inside = before.rpartition(f"<{tag}>")

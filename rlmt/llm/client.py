@@ -1,4 +1,4 @@
-"""Asks the LLM only what the database has no answer to."""
+"""Sends prompts to the LLM, and stores each answer in the database, so that none is paid for twice."""
 
 import os
 from collections import Counter
@@ -67,12 +67,12 @@ def check_llm(settings: Llm, languages: LanguagePair) -> None:
 
 
 def describe(counts: Counter[str]) -> Iterator[str]:
-    """What became of the LLM's answers."""
+    """Yields lines that say how many of the LLM's answers were kept, and why the others were dropped."""
     for kind in ("revisions", "verdicts"):
-        fates = {key.partition("_")[2]: count for key, count in counts.most_common() if key.startswith(kind)}
-        if fates:
-            kept = fates.pop("kept", 0)
-            reasons = ", ".join(f"{count:,} {fate.replace('_', ' ')}" for fate, count in fates.items())
-            yield f"the LLM's {kind}: {kept:,} kept" + (f"; dropped {reasons}" if fates else "")
+        outcomes = {key.partition("_")[2]: count for key, count in counts.most_common() if key.startswith(kind)}
+        if outcomes:
+            kept = outcomes.pop("kept", 0)
+            reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in outcomes.items())
+            yield f"the LLM's {kind}: {kept:,} kept" + (f"; dropped {reasons}" if outcomes else "")
     if tied := counts["pairs_tied_by_order"]:
         yield f"{tied:,} pairs count as ties, since the verdict changed with their order"

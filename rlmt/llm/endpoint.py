@@ -1,4 +1,4 @@
-"""Concurrent requests to an OpenAI-compatible endpoint."""
+"""Sends concurrent requests to an OpenAI-compatible endpoint."""
 
 import asyncio
 import os
@@ -13,11 +13,12 @@ from rlmt.common.errors import UserError
 from rlmt.config.preferences import Llm
 from rlmt.llm.answer import Answer, OnAnswer
 
+# A higher limit outlasts a longer run of bad prompts, and is slower to give up on a dead server.
 _FAILURES_IN_A_ROW = 8
 
 
 class _RateLimiter:
-    """One gate for all requests and their retries, since a rate limit holds for them all."""
+    """Spaces out all requests and their retries together, since a rate limit holds for them all."""
 
     def __init__(self, per_minute: float | None) -> None:
         self._gap = 60 / per_minute if per_minute else 0

@@ -1,4 +1,4 @@
-"""The LLM ranks candidates, pair by pair and in both orders."""
+"""Has the LLM rank candidates, pair by pair and in both orders."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,14 +16,14 @@ _FOR_THE_FIRST = {"a": 1, "tie": 0, "b": -1}
 
 
 def _verdict(answer: Answer, counts: Counter[str]) -> int | None:
-    found = _VERDICT.fullmatch(answer.marked("verdict")[0])
+    found = _VERDICT.fullmatch(answer.tagged("verdict")[0])
     fault = answer.fault or (None if found else "chatty")
     counts[f"verdicts_{fault or 'kept'}"] += 1
     return _FOR_THE_FIRST[found[1].lower()] if found and not fault else None
 
 
 def judge(llm: LlmClient, items: Sequence[Item], counts: Counter[str]) -> list[Ranking]:
-    """A candidate scores its wins less its losses. One unusable verdict drops the ranking that it belongs to."""
+    """Ranks each item's candidates by wins less losses. One unusable verdict drops the ranking that it belongs to."""
     tasks = [(item, criterion) for item in items for criterion in CRITERIA[item.purpose]]
     prompts = [
         llm.prompts.fill(

@@ -1,4 +1,4 @@
-"""A transformers chat model on this machine."""
+"""Runs a transformers chat model on this machine."""
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer

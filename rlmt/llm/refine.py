@@ -1,4 +1,4 @@
-"""The LLM revises a model's drafts towards the reference."""
+"""Has the LLM revise a model's drafts towards the reference."""
 
 import json
 from collections import Counter
@@ -29,12 +29,13 @@ _FAULTS: dict[Guard, str] = {
 }
 _MARKS_OF_CHAT = (":：", "!！", "(（", "\n", "*", "`", "<")
 _WORD = regex.compile(r"[\p{LC}\p{N}]+|\p{L}")
+# So many new words at one end count as a remark. Fewer would catch short remarks, and drop bold revisions too.
 _REMARK_WORDS = 4
 _QUOTED = regex.compile(r"\p{Quotation_Mark}.*\p{Quotation_Mark}")
 
 
 def _is_chatty(text: str, known: Sequence[str]) -> bool:
-    """Whether it has markup, or words at one end, that neither draft nor reference has."""
+    """Says whether the text has markup, or words at one end, that neither draft nor reference has."""
     for marks in _MARKS_OF_CHAT:
         if sum(map(text.count, marks)) > max(sum(map(other.count, marks)) for other in known):
             return True
@@ -44,7 +45,7 @@ def _is_chatty(text: str, known: Sequence[str]) -> bool:
 
 
 def _unquoted(text: str, known: Sequence[str]) -> str:
-    """The prompt shows texts as JSON strings, and an LLM may answer in kind. Quoted speech keeps its marks."""
+    """Unwraps an answer that is a JSON string, as the prompt's texts are. Quoted speech keeps its marks."""
     if text.startswith('"'):
         with suppress(ValueError):
             inner = str(json.loads(text)).encode().decode().strip()
@@ -63,8 +64,8 @@ class RevisionFilter:
         self._least_chrf = 0.15 if script(languages.target) in ("Hans", "Hant", "Jpan", "Kore") else 0.3
 
     def read(self, answer: Answer, source: str, reference: str, draft: str) -> tuple[str, str | None]:
-        """The revision, and why it is dropped if it is."""
-        text, is_tagged = answer.marked("translation")
+        """Returns the revision, and why it is dropped if it is."""
+        text, is_tagged = answer.tagged("translation")
         # Drafts have this form, and the reward model must not tell revisions from them by their commas.
         text = restore_orthography(_unquoted(text, [reference, draft]), self._language)
         if answer.fault:
@@ -84,7 +85,7 @@ class RevisionFilter:
 
 
 def refine(llm: LlmClient, items: Sequence[Item], counts: Counter[str]) -> list[Item]:
-    """Drafts take turns with the two prompts. One whose revision is dropped stands as it is."""
+    """Replaces drafts by their revisions, using the two prompts in turn. A draft whose revision is dropped stays."""
     # The first turn varies, or one prompt would always get the better beam.
     turns = [
         (item, draft, _PROMPTS[(position + int(item.id, 16)) % 2])

@@ -1,4 +1,4 @@
-"""Prompts, which are files that users can replace."""
+"""Reads and fills the prompt templates, which are files that users can replace."""
 
 import json
 from pathlib import Path
@@ -38,6 +38,6 @@ class Prompts:
         self._languages = {f"{side}_language": english_name(code) for side, code in languages}
 
     def fill(self, name: str, question: str = "", **texts: str | None) -> str:
-        """Texts go in as JSON strings, so that none can pass for a part of the prompt."""
+        """Fills a template. Texts go in as JSON strings, so that none can pass for a part of the prompt."""
         quoted = {key: json.dumps(text, ensure_ascii=False) for key, text in texts.items()}
         return self._templates[name].substitute(self._languages | quoted, question=question)

@@ -1,4 +1,4 @@
-"""What people and models think of translations, and where it is kept."""
+"""Collects and stores people's and models' rankings of translations."""
 
 from rlmt.preferences.database import FILE_NAME, PreferenceDatabase
 from rlmt.preferences.records import Candidate, Item, Origin, PostEdit, Ranking

@@ -1,4 +1,4 @@
-"""A translator's output, kept because other hardware may choose another word, and rankings are of these very texts."""
+"""Stores a model's translations, since rankings are of these very texts and other hardware may change a word."""
 
 import hashlib
 from collections.abc import Callable, Collection
@@ -9,11 +9,12 @@ from rlmt.preferences.database import PreferenceDatabase
 from rlmt.preferences.records import digest
 
 Generate = Callable[[list[str]], list[list[str]]]
+# A larger batch decodes faster, and more of it is lost to an interruption.
 _AT_ONCE = 256
 
 
 def model_version(folder: Path) -> str:
-    """From the contents, so that it survives a move, and not a retraining."""
+    """Hashes a model's files, so that the version survives a move, and not a retraining."""
     hashes = []
     for path in sorted(filter(Path.is_file, folder.iterdir())):
         with path.open("rb") as file:
@@ -24,7 +25,7 @@ def model_version(folder: Path) -> str:
 def stored_drafts(
     database: PreferenceDatabase, version: object, sources: Collection[str], generate: Generate, progress: Progress
 ) -> list[list[str]]:
-    """`version` is all that decides what `generate` gives."""
+    """Returns each source's drafts, and generates those not yet stored. `version` is all that decides what they are."""
     keys = {source: digest(version, source) for source in sources}
     drafts = database.recall("drafts")
     missing = [source for source, key in keys.items() if key not in drafts]

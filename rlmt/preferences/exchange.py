@@ -1,4 +1,4 @@
-"""Preferences as JSON Lines: chosen and rejected pairs, scored translations, and post-edits."""
+"""Imports and exports preferences as JSON Lines: chosen and rejected pairs, scored translations, and post-edits."""
 
 import json
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ VERSION = 1
 
 
 def _last_message(value: Any) -> Any:
-    """Chat data sets hold a list of messages where plain ones hold a text."""
+    """Returns the last message of a chat, which some data sets hold in place of a text."""
     return value[-1].get("content") if isinstance(value, list) and value and isinstance(value[-1], dict) else value
 
 
@@ -89,7 +89,7 @@ def _parse(text: str, default: Origin) -> Ranking | PostEdit:
 
 
 def read_preferences(path: Path, kind: Kind = "unknown") -> list[Ranking | PostEdit]:
-    """`kind` says who made the lines that name no origin of their own."""
+    """Reads a JSON Lines file. `kind` says who made the lines that name no origin of their own."""
     records = []
     for number, line in enumerate(read_lines(path), 1):
         try:
@@ -109,12 +109,12 @@ def read_preferences(path: Path, kind: Kind = "unknown") -> list[Ranking | PostE
 
 
 def open_preferences(path: Path, kind: Kind = "unknown") -> PreferenceDatabase | list[Ranking | PostEdit]:
-    """A run folder, a database or JSON Lines."""
+    """Opens a run folder, a database or a JSON Lines file."""
     return PreferenceDatabase(path) if path.is_dir() or path.suffix == ".sqlite" else read_preferences(path, kind)
 
 
 def store(database: PreferenceDatabase, records: PreferenceDatabase | list[Ranking | PostEdit]) -> int:
-    """Returns how many were new."""
+    """Adds `records` to the database, and returns how many were new."""
     if isinstance(records, PreferenceDatabase):
         return database.continue_from(records)
     new = database.add_rankings(record for record in records if isinstance(record, Ranking))
@@ -127,7 +127,7 @@ def _line(origin: Origin, **fields: object) -> str:
 
 
 def scored_lines(database: PreferenceDatabase) -> Iterator[str]:
-    """Every training ranking and post-edit, in a form that imports without loss."""
+    """Yields every training ranking and post-edit, in a form that imports without loss."""
     for ranking in database.rankings():
         item = ranking.item
         translations = [
@@ -142,7 +142,7 @@ def scored_lines(database: PreferenceDatabase) -> Iterator[str]:
 
 
 def pair_lines(database: PreferenceDatabase) -> Iterator[str]:
-    """What the reward model learns from, as the pairs that DPO trainers read. Ties have no place in it."""
+    """Yields what the reward model learns from, as the pairs that DPO trainers read. Ties have no place in it."""
     for ranking in database.training_rankings():
         for chosen, rejected in dict.fromkeys(ranking.pairs()):
             item = ranking.item

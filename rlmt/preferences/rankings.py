@@ -1,4 +1,4 @@
-"""Rankings as a reward model needs them: distinct texts, split by source, and a measure of agreement with them."""
+"""Prepares rankings for learning, splits them into train and dev, and measures agreement with them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -19,11 +19,11 @@ class ScoredTexts:
     source: str
     document: str | None
     scores: dict[str, float]
-    """By translation. Higher is better."""
+    """The score of each translation. Higher is better."""
 
 
 def scored_texts(rankings: Iterable[Ranking], language: str) -> list[ScoredTexts]:
-    """A text that was ranked twice gets its mean. A ranking of nothing but ties teaches nothing, and is left out."""
+    """Gives each distinct text its mean score. A ranking of nothing but ties teaches nothing, and is left out."""
     kept = []
     for ranking in rankings:
         given = defaultdict(list)
@@ -41,7 +41,7 @@ def _keys(rankings: Sequence[ScoredTexts]) -> Keys:
 
 
 def outside(rankings: Sequence[ScoredTexts], keys: Keys) -> list[ScoredTexts]:
-    """Those whose source is not among `keys`."""
+    """Returns the rankings whose source is not among `keys`."""
     found = _keys(rankings).found_in(keys) if rankings else np.empty(0)
     return [ranking for ranking, is_found in zip(rankings, found, strict=True) if not is_found]
 
@@ -49,7 +49,7 @@ def outside(rankings: Sequence[ScoredTexts], keys: Keys) -> list[ScoredTexts]:
 def split_by_source(
     rankings: Sequence[ScoredTexts], dev_share: float, seed: int
 ) -> tuple[list[ScoredTexts], list[ScoredTexts]]:
-    """Train and dev. Where there are enough documents they stay whole, since their sentences share a topic."""
+    """Returns train and dev. Where there are enough documents they stay whole, since their sentences share a topic."""
     units = [ranking.document or ranking.source for ranking in rankings]
     if max(Counter(units).values(), default=0) > dev_share * len(rankings):
         units = [ranking.source for ranking in rankings]
@@ -68,7 +68,7 @@ def split_by_source(
 
 
 def pairwise_accuracy(predicted: Iterable[Sequence[float]], judged: Iterable[Sequence[float]]) -> float:
-    """The percentage of all judged pairs, ties apart, that are predicted in the same order. A predicted tie is half."""
+    """Returns the percentage of untied judged pairs that are predicted in that order. A predicted tie counts half."""
     signs = [
         np.sign(np.subtract.outer(ours, ours))[np.greater.outer(theirs, theirs)]
         for ours, theirs in zip(predicted, judged, strict=True)

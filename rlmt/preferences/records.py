@@ -1,4 +1,4 @@
-"""Candidates, rankings and post-edits, each with its origin."""
+"""Defines candidates, rankings and post-edits, each with its origin."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ QUESTIONS = {
 
 
 def digest(*values: object) -> str:
-    """The same on every machine and in every run, unlike `hash`."""
+    """Hashes the values. Unlike `hash`, it gives the same result on every machine and in every run."""
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=vars).encode()).hexdigest()[:32]
 
 
@@ -54,7 +54,7 @@ class Item:
 
     @cached_property
     def id(self) -> str:
-        """Follows from the content, so that databases merge and work is never stored twice."""
+        """A hash of the content, so that databases merge and work is never stored twice."""
         return digest(self.source, self.candidates, self.reference, self.document, self.purpose)
 
     @property
@@ -63,7 +63,7 @@ class Item:
 
 
 def distinct(candidates: Iterable[Candidate]) -> tuple[Candidate, ...]:
-    """The first with each text."""
+    """Returns the first candidate with each text."""
     found: dict[str, Candidate] = {}
     for candidate in candidates:
         found.setdefault(candidate.text, candidate)
@@ -81,7 +81,7 @@ class Ranking:
     """A translation that the ranker typed, to beat all the candidates."""
 
     def pairs(self) -> Iterator[tuple[str, str]]:
-        """Every (chosen, rejected) pair of different texts that is no tie."""
+        """Yields every (chosen, rejected) pair of different texts that is no tie."""
         for (chosen, high), (rejected, low) in permutations(zip(self.item.texts, self.scores, strict=True), 2):
             if high > low and chosen != rejected:
                 yield chosen, rejected

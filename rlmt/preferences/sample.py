@@ -1,4 +1,4 @@
-"""Which sources are put before rankers."""
+"""Draws the sources whose translations are to be ranked."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from rlmt.text.forms import restore_orthography
 
 
 def sample_sources(corpus: Corpus, size: int, seed: int, target_language: str) -> dict[str, list[str]]:
-    """Distinct sources with their references, those that have one first. A larger sample extends a smaller one."""
+    """Returns distinct sources with their references, those that have one first. A larger sample extends a smaller."""
     order = np.random.default_rng([seed, 2]).permutation(len(corpus))
     order = order[np.argsort(corpus.reference_counts[order] == 0, kind="stable")]
     sample: dict[str, list[str]] = {}

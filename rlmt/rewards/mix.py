@@ -1,4 +1,4 @@
-"""Several rewards as one, behind the guards."""
+"""Takes the weighted mean of several rewards, and lowers the score of outputs that trip a guard."""
 
 from collections import Counter
 from collections.abc import Sequence

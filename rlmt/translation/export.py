@@ -16,12 +16,13 @@ from rlmt.translation.translator import Translator
 
 _FRAMING_FORMAT = 1
 _PROBES = ["Thank you.", "a b c, 1 2 3"]
+# A longer probe would catch smaller differences, and also near ties that rounding alone decides.
 _PROBE_TOKENS = 12
 
 
 @converters.register_loader("MarianConfig")
 class _MarianLoader(converters.BartLoader):
-    """CTranslate2's own takes the start token for the last one, with a zero embedding. Tuning changes that."""
+    """Converts Marian as BART. CTranslate2's own loader assumes a start token of zeros, which tuning changes."""
 
     architecture_name = "MarianMTModel"
 
@@ -37,7 +38,7 @@ class _MarianLoader(converters.BartLoader):
 @converters.register_loader("MBartConfig")
 class _MBartLoader(converters.MBartLoader):
     def get_model_spec(self, model: Any) -> Any:
-        """The converter reads this from the config, where only older checkpoints have it."""
+        # The converter reads this from the config, where only older checkpoints have it.
         model.config.normalize_before = True
         return super().get_model_spec(model)
 
@@ -47,7 +48,7 @@ class _MBartLoader(converters.MBartLoader):
 
 
 def export_ctranslate2(card: Card, folder: Path) -> None:
-    """In fp32. `folder` is new or empty, and is filled only once CTranslate2 has decoded as rlmt does."""
+    """Converts a model in fp32. `folder` is new or empty, and is filled only once CTranslate2 decodes as rlmt does."""
     transformers.utils.logging.set_verbosity_error()
     translator = Translator(card, "fp32")
     try:
@@ -63,7 +64,7 @@ def export_ctranslate2(card: Card, folder: Path) -> None:
 
 
 def _write_framing(translator: Translator, folder: Path) -> dict[str, Any]:
-    """What a caller must put around a sentence, which differs from family to family."""
+    """Writes framing.json, which says what a caller must put around a sentence for this family."""
     framing, spell = translator.codec.framing, translator.codec.tokenizer.convert_ids_to_tokens
     prefix = spell(list(framing.specials.prefix))
     if prefix:
