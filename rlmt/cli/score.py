@@ -40,7 +40,7 @@ def _read_spec(text: str, with_guards: bool) -> RewardSpec:
     except yaml.YAMLError:
         raise UserError(f"'{text}' is not a mix of rewards such as '{{bleu: 1, chrf: 2}}'") from None
     except ValidationError as error:
-        raise UserError(f"{text}: {first_problem(error)}") from None
+        raise UserError(f"{text}: {first_problem(error).removeprefix('mix: ')}") from None
     return (spec if with_guards else spec.model_copy(update={"guards": ()})).anchored(Path.cwd())
 
 
