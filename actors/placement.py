@@ -9,7 +9,7 @@ from rlmt.common.errors import UserError
 from rlmt.config.resources import Resources, Role
 
 # Roles mostly take turns, so each reserves next to nothing and computes on all of its node's cores.
-_TOKEN_CPUS = 0.05
+_NOMINAL_CPUS = 0.05
 _SHARES = {"trainer": 0.5, "rollout": 0.25, "reference": 0.125, "reward": 0.125}
 _ROUNDING = 1e-6
 
@@ -55,71 +55,73 @@ Plan = dict[str, Allocation]
 
 def plan(cluster: Cluster, roles: Collection[str], neural_reward: bool, settings: Resources) -> Plan:
     """`roles` are those that the run needs. BLEU and chrF need no GPU."""
-    wishes: dict[str, Role] = {role: getattr(settings, role) for role in _SHARES if role in roles}
-    on_gpu = [role for role, wish in wishes.items() if wish.gpus != 0 and (role != "reward" or neural_reward)]
-    shares = _share_gpus(sum(node.gpus for node in cluster.nodes), on_gpu, wishes)
-    seats = {}
-    for role, wish in wishes.items():
-        count, gpus = shares.get(role, (wish.count or 1, wish.gpus or 0))
+    requested: dict[str, Role] = {role: getattr(settings, role) for role in _SHARES if role in roles}
+    on_gpu = [role for role, request in requested.items() if request.gpus != 0 and (role != "reward" or neural_reward)]
+    shares = _share_gpus(sum(node.gpus for node in cluster.nodes), on_gpu, requested)
+    allocations = {}
+    for role, request in requested.items():
+        count, gpus = shares.get(role, (request.count or 1, request.gpus or 0))
         if gpus > 1 and (gpus % 1 or role != "rollout"):
             raise UserError(f"resources.{role}.gpus is {gpus:g}: use 1 or less, and raise resources.{role}.count")
-        seats[role] = Allocation(count, _TOKEN_CPUS if wish.cpus is None else wish.cpus, gpus)
-    if not _seat(seats, cluster.nodes):
-        for unseated in seats.values():
-            unseated.nodes.clear()
+        allocations[role] = Allocation(count, _NOMINAL_CPUS if request.cpus is None else request.cpus, gpus)
+    if not _assign_nodes(allocations, cluster.nodes):
+        for allocation in allocations.values():
+            allocation.nodes.clear()
         if not cluster.autoscales:
-            raise UserError(f"the cluster is too small: {describe_shortfall(seats, cluster)}. Change `resources`.")
-    return seats
+            raise UserError(
+                f"the cluster is too small: {describe_shortfall(allocations, cluster)}. Change `resources`."
+            )
+    return allocations
 
 
-def describe_shortfall(seats: Plan, cluster: Cluster) -> str:
-    needed = "; ".join(f"{name} {s.count} x ({s.cpus:g} CPU, {s.gpus:g} GPU)" for name, s in seats.items())
+def describe_shortfall(allocations: Plan, cluster: Cluster) -> str:
+    needed = "; ".join(f"{name} {s.count} x ({s.cpus:g} CPU, {s.gpus:g} GPU)" for name, s in allocations.items())
     present = ", ".join(f"({node.cpus:g} CPU, {node.gpus} GPU)" for node in cluster.nodes)
     return f"the run needs {needed}, and the nodes have {present}"
 
 
-def _share_gpus(total: int, roles: Sequence[str], wishes: dict[str, Role]) -> dict[str, tuple[int, float]]:
+def _share_gpus(total: int, roles: Sequence[str], requested: dict[str, Role]) -> dict[str, tuple[int, float]]:
     """Each role's count, and the GPUs of each. Ranks take whole GPUs unless there is only one."""
-    shares = {role: (wishes[role].count or 1, gpus) for role in wishes if (gpus := wishes[role].gpus)}
+    shares = {role: (requested[role].count or 1, gpus) for role in requested if (gpus := requested[role].gpus)}
     left = total - sum(count * gpus for count, gpus in shares.values())
     waiting = [role for role in roles if role not in shares]
     if not total:
         return shares
     if "trainer" in waiting and (total > 1 or len(roles) == 1):
         waiting.remove("trainer")
-        ranks = wishes["trainer"].count or max(1, int(left) // 2 if waiting else int(left))
+        ranks = requested["trainer"].count or max(1, int(left) // 2 if waiting else int(left))
         shares["trainer"], left = (ranks, 1), left - ranks
     # Where there are enough, rollouts get whole GPUs, and the smaller roles one each or one between them.
     if "rollout" in waiting and left >= min(2, len(waiting)):
         waiting.remove("rollout")
         for_others = len(waiting) if left >= 2 * len(waiting) else 1
-        if (count := wishes["rollout"].count or int(left) - for_others) <= left - bool(waiting):
+        if (count := requested["rollout"].count or int(left) - for_others) <= left - bool(waiting):
             shares["rollout"], left = (count, 1), left - count
         else:
             waiting.insert(0, "rollout")
     weight = sum(_SHARES[role] for role in waiting)
     for role in waiting:
-        count = wishes[role].count or 1
+        count = requested[role].count or 1
         gpus = min(1, max(left, 0) * _SHARES[role] / weight / count)
         # Powers of two pack without a remainder. With no GPU left, the role runs on the CPU.
         shares[role] = count, 2 ** math.floor(math.log2(gpus)) if gpus else 0
     return shares
 
 
-def _seat(seats: Plan, nodes: Sequence[Node]) -> bool:
+def _assign_nodes(allocations: Plan, nodes: Sequence[Node]) -> bool:
     """First fit, largest first. Says whether all fit."""
     cpus = {node: node.cpus for node in nodes}
     gpus = {node: [1.0] * node.gpus for node in nodes}
-    for role in sorted(seats.values(), key=lambda role: (-role.gpus, -role.cpus)):
+    for role in sorted(allocations.values(), key=lambda role: (-role.gpus, -role.cpus)):
         for _ in range(role.count):
             # On CPUs a role's processes spread out, since they all compute at once.
             for node in (
                 nodes if role.gpus else sorted(nodes, key=lambda node: -node.cpus / (1 + role.nodes.count(node)))
             ):
-                roomy = [index for index, free in enumerate(gpus[node]) if free >= min(role.gpus, 1) - _ROUNDING]
-                if cpus[node] >= role.cpus - _ROUNDING and len(roomy) >= math.ceil(role.gpus):
+                available = [index for index, free in enumerate(gpus[node]) if free >= min(role.gpus, 1) - _ROUNDING]
+                if cpus[node] >= role.cpus - _ROUNDING and len(available) >= math.ceil(role.gpus):
                     cpus[node] -= role.cpus
-                    for index in roomy[: math.ceil(role.gpus)]:
+                    for index in available[: math.ceil(role.gpus)]:
                         gpus[node][index] -= min(role.gpus, 1)
                     role.nodes.append(node)
                     break

@@ -30,7 +30,7 @@ def train_stage(
 ) -> None:
     from ray.train import FailureConfig, LoggingConfig, RunConfig, ScalingConfig
 
-    from actors.rendezvous import OnNodeAddress, TrainerWithoutDatasets
+    from actors.ray_internals.train import OnNodeAddress, TrainerWithoutDatasets
 
     stored_stage = ray.put(stage)
     resources = {"CPU": seats.cpus, **({"GPU": seats.gpus} if seats.gpus else {})}

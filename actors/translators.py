@@ -10,15 +10,15 @@ from rlmt.models.framing import ENCODER_DECODERS
 from rlmt.translation.translator import Translator
 
 
-def choose_engine(card: Card, wish: str = "auto") -> str:
+def choose_engine(card: Card, requested: str = "auto") -> str:
     """`vllm` for decoder-only models where it is installed, and otherwise `rlmt`."""
     kind = Codec(card).config["model_type"]
     installed = importlib.util.find_spec("vllm") is not None
-    if wish == "vllm" and kind in ENCODER_DECODERS:
+    if requested == "vllm" and kind in ENCODER_DECODERS:
         raise UserError(f"resources.engine: vLLM does not run '{kind}' models")
-    if wish == "vllm" and not installed:
+    if requested == "vllm" and not installed:
         raise UserError("resources.engine: vLLM is not installed; install rlmt with its `vllm` extra")
-    return "vllm" if wish != "rlmt" and installed and kind not in ENCODER_DECODERS else "rlmt"
+    return "vllm" if requested != "rlmt" and installed and kind not in ENCODER_DECODERS else "rlmt"
 
 
 def open_translator(

@@ -1,6 +1,6 @@
 """The one decode loop.
 
-Requests that are admitted together form a cohort, which advances in step under one search. All cohorts share each
+Requests that are admitted together form a batch, which advances in step under one search. All batches share each
 step's forward pass, and a new one is admitted as rows end, so the batch stays full.
 """
 
@@ -25,21 +25,21 @@ from rlmt.models.tree import Indices, build_forest
 from rlmt.models.types import Weights
 
 _DEFAULT_ROWS = {"cpu": 256, "cuda": 2048}
-_MAX_COHORTS = 8
+_MAX_BATCHES = 8
 # Long sources get fewer rows, which bounds the caches.
 _SOURCE_TOKENS_PER_ROW = 64
 
 
-class _Cohort:
+class _SubBatch:
     def __init__(self, model: FrozenModel, requests: Sequence[Request]) -> None:
         self.requests, self.search = requests, requests[0].search
         self.prefixes = Prefixes(len(requests), model.family.specials)
         strategy = Sampling if self.search.method == "sample" else BeamSearch
         self.strategy: Strategy = strategy(requests, self.prefixes)
         # A prefix's last token is the first step's input.
-        self.openings = [model.family.prefix(request.source) for request in requests]
-        self.tokens = np.array([opening[-1] for opening in self.openings])
-        self.positions = np.array([len(opening) - 1 for opening in self.openings])
+        self.prompts = [model.family.prefix(request.source) for request in requests]
+        self.tokens = np.array([prompt[-1] for prompt in self.prompts])
+        self.positions = np.array([len(prompt) - 1 for prompt in self.prompts])
         # Per row: the stored nodes of its prefix, and those of its source.
         self.paths = self.source_paths = np.empty((len(requests), 0), dtype=np.int64)
 
@@ -59,26 +59,26 @@ class _Cohort:
 
 
 class _Step:
-    """The rows of all cohorts, end to end. Each gets a node for its newest token."""
+    """The rows of all batches, end to end. Each gets a node for its newest token."""
 
-    def __init__(self, cohorts: Sequence[_Cohort], own: NodeStore, sources: NodeStore) -> None:
+    def __init__(self, batches: Sequence[_SubBatch], own: NodeStore, sources: NodeStore) -> None:
         model = own.model
-        stops = np.cumsum([len(cohort.prefixes) for cohort in cohorts]).tolist()
+        stops = np.cumsum([len(batch.prefixes) for batch in batches]).tolist()
         self.spans = [slice(start, stop) for start, stop in zip([0, *stops], stops, strict=False)]
         rows = round_up(stops[-1], 1 << max(0, stops[-1].bit_length() - 4))
-        places = own.claim(stops[-1], (cohort.paths for cohort in cohorts))
+        places = own.claim(stops[-1], (batch.paths for batch in batches))
         tokens, positions = np.zeros((2, rows), dtype=np.int64)
-        for cohort, span in zip(cohorts, self.spans, strict=True):
-            tokens[span], positions[span] = cohort.tokens, cohort.positions
-            cohort.paths = np.column_stack([cohort.paths, places[span]])
+        for batch, span in zip(batches, self.spans, strict=True):
+            tokens[span], positions[span] = batch.tokens, batch.positions
+            batch.paths = np.column_stack([batch.paths, places[span]])
         self.dtype, self._own = model.dtype, own
         self.tokens, self.positions, self._places = (
             torch.as_tensor(column, device=model.device) for column in (tokens, positions, places)
         )
         bias = model.family.position_bias(-torch.arange(positions.max() + 1, device=model.device), decoder=True)
-        self._attend = PathAttention(own, [cohort.paths for cohort in cohorts], rows, None if bias is None else bias.T)
+        self._attend = PathAttention(own, [batch.paths for batch in batches], rows, None if bias is None else bias.T)
         if model.family.has_encoder:
-            self._attend_source = PathAttention(sources, [cohort.source_paths for cohort in cohorts], rows)
+            self._attend_source = PathAttention(sources, [batch.source_paths for batch in batches], rows)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         self._own.write(layer, self._places, key, value)
@@ -88,7 +88,7 @@ class _Step:
         return self._attend_source(layer, query)
 
 
-def _keep(store: NodeStore, states: KeysAndValues, lengths: Indices, held: Iterable[Indices]) -> Indices:
+def _cache_sequences(store: NodeStore, states: KeysAndValues, lengths: Indices, held: Iterable[Indices]) -> Indices:
     """Stores the states of sequences that lie end to end, and returns their paths."""
     places = store.claim(int(lengths.sum()), held)
     for layer, (key, value) in enumerate(states):
@@ -106,7 +106,7 @@ class Decoder(Engine):
 
     @property
     def busy(self) -> bool:
-        return bool(self._waiting or self._cohorts)
+        return bool(self._waiting or self._batches)
 
     @property
     def free_rows(self) -> int:
@@ -123,31 +123,29 @@ class Decoder(Engine):
 
     def clear(self) -> None:
         self._waiting: deque[Request] = deque()
-        self._cohorts: list[_Cohort] = []
+        self._batches: list[_SubBatch] = []
         self._own, self._sources = NodeStore(self.model), NodeStore(self.model)
 
     @torch.inference_mode()
     def step(self) -> list[tuple[Request, list[Hypothesis]]]:
         if not self.busy:
             return []
-        int8 = (self._cohorts[0] if self._cohorts else self._waiting[0]).search.int8
+        int8 = (self._batches[0] if self._batches else self._waiting[0]).search.int8
         with self.model.in_int8(int8):
             while self._waiting and self._waiting[0].search.int8 == int8 and (room := self._room()):
-                self._cohorts.append(self._open(self._admit(room)))
-            step = _Step(self._cohorts, self._own, self._sources)
+                self._batches.append(self._prefill(self._admit(room)))
+            step = _Step(self._batches, self._own, self._sources)
             logits = self.model.logits(self.model.family.decode(step))
         ended = [
-            done
-            for cohort, span in zip(self._cohorts, step.spans, strict=True)
-            for done in cohort.advance(logits[span])
+            done for batch, span in zip(self._batches, step.spans, strict=True) for done in batch.advance(logits[span])
         ]
-        self._cohorts = [cohort for cohort in self._cohorts if len(cohort.prefixes)]
+        self._batches = [batch for batch in self._batches if len(batch.prefixes)]
         return ended
 
     def _room(self) -> int:
-        """Each cohort costs a pass of the encoder and a search per step, so a nearly full batch admits none."""
-        room = self.max_rows - sum(cohort.load for cohort in self._cohorts)
-        return room if len(self._cohorts) < _MAX_COHORTS and room * 4 >= self.max_rows else 0
+        """Each batch costs a pass of the encoder and a search per step, so a nearly full batch admits none."""
+        room = self.max_rows - sum(batch.load for batch in self._batches)
+        return room if len(self._batches) < _MAX_BATCHES and room * 4 >= self.max_rows else 0
 
     def _admit(self, room: int) -> list[Request]:
         requests: list[Request] = []
@@ -161,16 +159,18 @@ class Decoder(Engine):
             requests.append(self._waiting.popleft())
         return requests
 
-    def _open(self, requests: Sequence[Request]) -> _Cohort:
+    def _prefill(self, requests: Sequence[Request]) -> _SubBatch:
         """The sources take one packed pass, and so does whatever precedes the first step's input."""
-        family, dtype, cohort = self.model.family, self.model.dtype, _Cohort(self.model, requests)
+        family, dtype, batch = self.model.family, self.model.dtype, _SubBatch(self.model, requests)
         packed = PackedSources(family, [each.source for each in requests], dtype) if family.has_encoder else None
         if packed:
-            held = (other.source_paths for other in self._cohorts)
-            cohort.source_paths = _keep(self._sources, packed.memory, packed.lengths, held)
-        if cohort.positions.any():
-            layout = PackedForest(family, build_forest([[each[:-1]] for each in cohort.openings]), packed, dtype)
+            held = (other.source_paths for other in self._batches)
+            batch.source_paths = _cache_sequences(self._sources, packed.memory, packed.lengths, held)
+        if batch.positions.any():
+            layout = PackedForest(family, build_forest([[each[:-1]] for each in batch.prompts]), packed, dtype)
             layout.recorded = []
             family.decode(layout)
-            cohort.paths = _keep(self._own, layout.recorded, cohort.positions, (other.paths for other in self._cohorts))
-        return cohort
+            batch.paths = _cache_sequences(
+                self._own, layout.recorded, batch.positions, (other.paths for other in self._batches)
+            )
+        return batch

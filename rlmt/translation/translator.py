@@ -8,8 +8,8 @@ import torch
 from rlmt.common.hardware import compute_dtype, default_device, return_freed_memory, reuse_freed_memory
 from rlmt.config.search import Search
 from rlmt.decoding.decoder import Decoder
+from rlmt.decoding.dual import DualDecoder
 from rlmt.decoding.engine import Engine
-from rlmt.decoding.halves import Halves
 from rlmt.decoding.request import Hypothesis, Request
 from rlmt.models.card import Card
 from rlmt.models.codec import Codec
@@ -30,7 +30,7 @@ def _own_decoder(codec: Codec, precision: str) -> Engine:
     device = default_device()
     model = FrozenModel(load_family(codec.card, device), compute_dtype(precision, device))
     return_freed_memory()
-    return Halves(Decoder(model)) if device.type == "cpu" and torch.get_num_threads() > 1 else Decoder(model)
+    return DualDecoder(Decoder(model)) if device.type == "cpu" and torch.get_num_threads() > 1 else Decoder(model)
 
 
 class Translator:

@@ -50,11 +50,11 @@ def test_a_default_plan_always_fits(gpus_per_node, role_count, neural):
     assert (seats[0][1] == 1) == (sum(gpus_per_node) > 1)
 
 
-@pytest.mark.parametrize("wish", [{"trainer": {"count": 5}}, {"rollout": {"gpus": 3}}, {"reward": {"cpus": 9}}])
-def test_what_can_never_fit_fails_unless_the_cluster_can_grow(wish):
+@pytest.mark.parametrize("requested", [{"trainer": {"count": 5}}, {"rollout": {"gpus": 3}}, {"reward": {"cpus": 9}}])
+def test_what_can_never_fit_fails_unless_the_cluster_can_grow(requested):
     with pytest.raises(UserError, match=r"the run needs .* and the nodes have \(8 CPU, 2 GPU\), \(8 CPU, 2 GPU\)"):
-        planned([2, 2], **wish)
-    assert planned([2, 2], autoscales=True, **wish)
+        planned([2, 2], **requested)
+    assert planned([2, 2], autoscales=True, **requested)
 
 
 def test_mt5_base_is_planned_to_fit_two_11_gb_cards_without_bf16():

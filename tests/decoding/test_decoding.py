@@ -7,7 +7,7 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from rlmt.common.hardware import has_int8
 from rlmt.decoding.decoder import Decoder
-from rlmt.decoding.halves import Halves
+from rlmt.decoding.dual import DualDecoder
 from rlmt.decoding.request import Request
 from rlmt.decoding.vocabulary import top_tokens
 from rlmt.models.frozen import FrozenModel
@@ -18,7 +18,7 @@ from tests.tiny import END
 
 @pytest.fixture
 def decoder(family):
-    # So few rows that the batch is refilled, and several cohorts are live at once.
+    # So few rows that the batch is refilled, and several sub-batches are live at once.
     return Decoder(FrozenModel(family, torch.float32), max_rows=16)
 
 
@@ -47,10 +47,10 @@ def test_beams_equal_transformers(decoder, oracle, sources, beams, length_penalt
         assert len({len(beam.tokens) for beams in results for beam in beams}) > 2, "beams should end at many lengths"
 
 
-@pytest.mark.parametrize(("teams", "width"), [(6, 1), (3, 2)])
-def test_diverse_beams_equal_brute_force(decoder, oracle, sources, teams, width):
-    expected = [oracles.diverse_beams(oracle, source, teams, width, 1.5, 0.8, 10) for source in sources[:3]]
-    search = {"candidates": 6, "teams": teams, "diversity": 1.5, "length_penalty": 0.8}
+@pytest.mark.parametrize(("groups", "width"), [(6, 1), (3, 2)])
+def test_diverse_beams_equal_brute_force(decoder, oracle, sources, groups, width):
+    expected = [oracles.diverse_beams(oracle, source, groups, width, 1.5, 0.8, 10) for source in sources[:3]]
+    search = {"candidates": 6, "teams": groups, "diversity": 1.5, "length_penalty": 0.8}
     assert tokens_of(decode(decoder, sources[:3], 10, method="diverse_beam", **search)) == expected
 
 
@@ -147,13 +147,13 @@ def test_an_int8_request_does_not_round_its_neighbours(decoder, oracle, sources)
     assert exact.logprobs == pytest.approx(oracles.logprobs_of(oracle, sources[1], exact.tokens).tolist(), abs=2e-4)
 
 
-def test_two_halves_give_what_one_decoder_gives(family, sources):
+def test_two_decoders_give_what_one_decoder_gives(family, sources):
     whole = Decoder(FrozenModel(family, torch.float32))
-    halves, search = Halves(whole.sibling()), {"method": "sample", "candidates": 40}
+    dual, search = DualDecoder(whole.sibling()), {"method": "sample", "candidates": 40}
     expected = tokens_of(decode(whole, sources, 8, **search))
-    halves.add([Request(source, Search(**search), 30) for source in sources])
-    halves.step()
-    assert all(half.cost for half in halves._halves)
-    halves.clear()
-    assert tokens_of(decode(halves, sources, 8, **search)) == expected
-    assert not halves.busy and halves.free_rows == 2 * whole.max_rows
+    dual.add([Request(source, Search(**search), 30) for source in sources])
+    dual.step()
+    assert all(worker.cost for worker in dual._workers)
+    dual.clear()
+    assert tokens_of(decode(dual, sources, 8, **search)) == expected
+    assert not dual.busy and dual.free_rows == 2 * whole.max_rows

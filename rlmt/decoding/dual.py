@@ -23,7 +23,7 @@ def _cost(request: Request) -> int:
     return len(request.source) * request.search.candidates
 
 
-class _Half:
+class _Worker:
     """Its decoder is left alone while a step is under way."""
 
     def __init__(self, decoder: Decoder) -> None:
@@ -31,67 +31,67 @@ class _Half:
         self.arrivals: list[Request] = []
         self.stepping: Future[Ended] | None = None
 
-    def hand_over(self) -> None:
+    def flush(self) -> None:
         self.decoder.add(self.arrivals)
         self.arrivals = []
 
-    def account_for(self, ended: Ended) -> Ended:
+    def record(self, ended: Ended) -> Ended:
         self.cost -= sum(_cost(request) for request, _ in ended)
         self.free_rows = self.decoder.free_rows - sum(request.search.candidates for request in self.arrivals)
         return ended
 
 
-class Halves(Engine):
+class DualDecoder(Engine):
     def __init__(self, decoder: Decoder, pool: ThreadPoolExecutor | None = None) -> None:
-        self._halves = [_Half(decoder), _Half(decoder.sibling())]
+        self._workers = [_Worker(decoder), _Worker(decoder.sibling())]
         self._pool = pool or ThreadPoolExecutor(2, "decoder")
 
     @property
     def busy(self) -> bool:
-        return any(half.cost for half in self._halves)
+        return any(worker.cost for worker in self._workers)
 
     @property
     def free_rows(self) -> int:
-        return sum(max(0, half.free_rows) for half in self._halves)
+        return sum(max(0, worker.free_rows) for worker in self._workers)
 
     def add(self, requests: Iterable[Request]) -> None:
-        requests, fuller = list(requests), max(self._halves, key=lambda half: half.cost)
+        requests, fuller = list(requests), max(self._workers, key=lambda worker: worker.cost)
         rows = fuller.decoder.max_rows - fuller.free_rows + sum(request.search.candidates for request in requests)
-        takers = self._halves if rows > _ROWS_WORTH_SHARING else [fuller]
+        takers = self._workers if rows > _ROWS_WORTH_SHARING else [fuller]
         for request in requests:
-            half = min(takers, key=lambda half: (half.free_rows <= 0, half.cost))
-            half.arrivals.append(request)
-            half.cost += _cost(request)
-            half.free_rows -= request.search.candidates
+            worker = min(takers, key=lambda worker: (worker.free_rows <= 0, worker.cost))
+            worker.arrivals.append(request)
+            worker.cost += _cost(request)
+            worker.free_rows -= request.search.candidates
 
     def step(self) -> Ended:
-        """Returns once either half has taken a step. The other goes on meanwhile."""
-        busy, threads = [half for half in self._halves if half.cost], torch.get_num_threads()
-        for half in busy:
-            if half.stepping is None:
-                half.hand_over()
+        """Returns once either worker has taken a step. The other goes on meanwhile."""
+        busy, threads = [worker for worker in self._workers if worker.cost], torch.get_num_threads()
+        for worker in busy:
+            if worker.stepping is None:
+                worker.flush()
                 if len(busy) == 1:
-                    return half.account_for(half.decoder.step())
-                half.stepping = self._pool.submit(_step, half.decoder, max(1, threads // 2))
-        wait([half.stepping for half in busy if half.stepping], return_when=FIRST_COMPLETED)
+                    return worker.record(worker.decoder.step())
+                worker.stepping = self._pool.submit(_step, worker.decoder, max(1, threads // 2))
+        wait([worker.stepping for worker in busy if worker.stepping], return_when=FIRST_COMPLETED)
         ended = []
-        for half in busy:
-            if half.stepping and half.stepping.done():
-                stepped, half.stepping = half.stepping, None
-                ended += half.account_for(stepped.result())
+        for worker in busy:
+            if worker.stepping and worker.stepping.done():
+                stepped, worker.stepping = worker.stepping, None
+                ended += worker.record(stepped.result())
         return ended
 
     def clear(self) -> None:
-        wait([half.stepping for half in self._halves if half.stepping])
-        for half in self._halves:
-            half.decoder.clear()
-        self._halves = [_Half(half.decoder) for half in self._halves]
+        wait([worker.stepping for worker in self._workers if worker.stepping])
+        for worker in self._workers:
+            worker.decoder.clear()
+        self._workers = [_Worker(worker.decoder) for worker in self._workers]
 
     def load(self, weights: Weights) -> None:
-        self._halves[0].decoder.load(weights)
+        self._workers[0].decoder.load(weights)
 
-    def sibling(self) -> "Halves":
-        return Halves(self._halves[0].decoder.sibling(), self._pool)
+    def sibling(self) -> "DualDecoder":
+        return DualDecoder(self._workers[0].decoder.sibling(), self._pool)
 
 
 def _step(decoder: Decoder, threads: int) -> Ended:

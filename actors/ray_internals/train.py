@@ -13,7 +13,7 @@ from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from torch import distributed
 
 # Ranks wait while rank 0 translates the dev set. A rank that dies is noticed by Ray Train, not by this.
-_PATIENCE = timedelta(hours=6)
+_COLLECTIVE_TIMEOUT = timedelta(hours=6)
 
 
 def _listen() -> tuple[str, int, int]:
@@ -26,15 +26,18 @@ def _join(backend: str, rank: int, ranks: int, host: str, port: int, descriptor:
     _set_torch_distributed_env_vars()
     leads = rank == 0
     store = distributed.TCPStore(host, port, ranks, is_master=leads, master_listen_fd=descriptor if leads else None)
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=_PATIENCE)
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=_COLLECTIVE_TIMEOUT)
 
 
 class _Backend(_TorchBackend):
     def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
-        meeting, ranks = worker_group.execute_single(0, _listen), len(worker_group)
+        store_address, ranks = worker_group.execute_single(0, _listen), len(worker_group)
         backend = backend_config.backend
         ray.get(
-            [worker_group.execute_single_async(rank, _join, backend, rank, ranks, *meeting) for rank in range(ranks)]
+            [
+                worker_group.execute_single_async(rank, _join, backend, rank, ranks, *store_address)
+                for rank in range(ranks)
+            ]
         )
 
 
