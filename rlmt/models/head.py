@@ -10,7 +10,7 @@ from rlmt.models.softmax import relative_weights
 
 # Logits per slice: small enough for a CPU's cache, large enough to fill a GPU.
 _SLICE_LOGITS = {"cpu": 1 << 21, "cuda": 1 << 26}
-# Logits up to this many bytes wait for the backward pass; the rest are computed again.
+# Logits up to this many bytes wait for the backward pass, and the rest are computed again: memory against time.
 _KEPT_BYTES = 1 << 28
 
 
@@ -37,7 +37,7 @@ def _project(hidden: Tensor, weight: Tensor, bias: Tensor | None, columns: slice
 class _LogProbs(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor, tokens: Tensor, temperature: float
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor, tokens: Tensor, temperature: Tensor
     ) -> tuple[Tensor, Tensor]:
         slices = _Slices(len(hidden), len(weight), rows, tokens)
         picked = torch.empty(len(tokens), device=hidden.device)
@@ -51,25 +51,24 @@ class _LogProbs(torch.autograd.Function):
             picked[slices.chosen[index]] = logits.view(-1)[slices.cells[index]]
             total += logits.sum(-1)
             peaks = logits.amax(-1)
-            normalisers.append(
-                relative_weights(logits, peaks[:, None], temperature).sum(-1).log() + peaks / temperature
-            )
+            weights = relative_weights(logits, peaks[:, None], temperature[:, None])
+            normalisers.append(weights.sum(-1).log() + peaks / temperature)
         normaliser = torch.stack(normalisers).logsumexp(0)
-        ctx.save_for_backward(hidden, weight, bias, rows, normaliser)
-        ctx.slices, ctx.kept, ctx.temperature = slices, kept, temperature
-        return picked / temperature - normaliser[rows], (total / (len(weight) * temperature) - normaliser)[rows]
+        ctx.save_for_backward(hidden, weight, bias, rows, normaliser, temperature)
+        ctx.slices, ctx.kept = slices, kept
+        return picked / temperature[rows] - normaliser[rows], (total / (len(weight) * temperature) - normaliser)[rows]
 
     @staticmethod
     def backward(ctx: Any, picked_grad: Tensor, mean_grad: Tensor) -> tuple[Tensor | None, ...]:
-        hidden, weight, bias, rows, normaliser = ctx.saved_tensors
-        picked_grad, mean_grad = picked_grad / ctx.temperature, mean_grad / ctx.temperature
+        hidden, weight, bias, rows, normaliser, temperature = ctx.saved_tensors
+        picked_grad, mean_grad = picked_grad / temperature[rows], mean_grad / temperature[rows]
         uniform = torch.zeros_like(normaliser).index_add_(0, rows, mean_grad / len(weight))[:, None]
         pull = torch.zeros_like(normaliser).index_add_(0, rows, -picked_grad - mean_grad)[:, None]
         hidden_grad = torch.zeros_like(hidden, dtype=torch.float32)
         weight_grad = torch.empty_like(weight) if ctx.needs_input_grad[1] else None
         for index, columns in enumerate(ctx.slices.columns):
             raw = ctx.kept.pop(index) if index in ctx.kept else _project(hidden, weight, bias, columns)
-            grad = relative_weights(raw.float(), normaliser[:, None] * ctx.temperature, ctx.temperature)
+            grad = relative_weights(raw.float(), (normaliser * temperature)[:, None], temperature[:, None])
             torch.addcmul(uniform, grad, pull, out=grad)
             grad.view(-1).index_add_(0, ctx.slices.cells[index], picked_grad[ctx.slices.chosen[index]])
             grad = grad.to(hidden.dtype)
@@ -80,14 +79,17 @@ class _LogProbs(torch.autograd.Function):
 
 
 class OutputHead(nn.Module):
-    """One module call however many slices there are, because ZeRO-3 needs all ranks to make the same calls."""
+    """The output layer with its softmax. It is one call, as ZeRO-3 needs all ranks to make the same calls."""
 
     def __init__(self, weight: nn.Parameter) -> None:
         super().__init__()
         self.weight = weight
 
     def forward(
-        self, hidden: Tensor, bias: Tensor | None, rows: Tensor, tokens: Tensor, temperature: float
+        self, hidden: Tensor, bias: Tensor | None, rows: Tensor, tokens: Tensor, temperature: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """For each (row, token): the token's log-probability, and the mean log-probability of the vocabulary."""
+        """Gives each token's log-probability, and the mean log-probability of the vocabulary, both [tokens].
+
+        `hidden` is [states, width] and `temperature` [states]. `rows`, [tokens], says which state chose each token.
+        """
         return _LogProbs.apply(hidden, self.weight, bias, rows, tokens, temperature)

@@ -27,16 +27,21 @@ class TokenGroup:
         return [len(target) for target in self.targets]
 
     @property
+    def target_tokens(self) -> int:
+        return sum(self.lengths)
+
+    @property
     def size(self) -> int:
-        return len(self.source) + sum(self.lengths)
+        return len(self.source) + self.target_tokens
 
 
 def by_group(column: Tensor, groups: Sequence[TokenGroup]) -> list[np.ndarray]:
-    return [part.numpy() for part in column.cpu().split([sum(group.lengths) for group in groups])]
+    """Splits one value per target token, [tokens], into an array for each group."""
+    return [part.numpy() for part in column.cpu().split([group.target_tokens for group in groups])]
 
 
 class Scores(NamedTuple):
-    """One fp32 entry per target token: group after group, target after target."""
+    """The policy's output. Each tensor is [tokens] in fp32: group after group, target after target."""
 
     logprobs: Tensor
     mean_logprobs: Tensor
@@ -46,6 +51,8 @@ class Scores(NamedTuple):
 
 
 class Policy(nn.Module):
+    """A translator as it is trained: it scores given translations, and can have a value head."""
+
     def __init__(self, family: Family, dtype: torch.dtype, with_value: bool = False, dropout: float = 0) -> None:
         super().__init__()
         self.family, self.compute_dtype = family, dtype
@@ -65,7 +72,8 @@ class Policy(nn.Module):
         self.model.eval()
         return self
 
-    def forward(self, groups: Sequence[TokenGroup], temperature: float = 1.0) -> Scores:
+    def forward(self, groups: Sequence[TokenGroup], temperature: float | Sequence[float] = 1.0) -> Scores:
+        """Scores every target token. `temperature` is one for all targets, or one for each."""
         family, dtype, device = self.family, self.compute_dtype, self.model.device
         family.dropout = self._dropout if self.training else 0
         prefixes = [family.prefix(group.source) for group in groups]
@@ -80,11 +88,15 @@ class Policy(nn.Module):
             hidden = family.decode(PackedForest(family, forest, sources, dtype))
         targets = [target for group in groups for target in group.targets]
         choosing = [node for path, target in zip(forest.paths, targets, strict=True) for node in path[-len(target) :]]
-        # A prompt's nodes choose no token, so they skip the output head.
-        nodes, rows = torch.tensor(choosing, device=device).unique(return_inverse=True)
-        hidden = hidden.index_select(0, nn.functional.pad(nodes, (0, -len(nodes) % TILE)))
+        levels, level = np.unique(np.broadcast_to(temperature, len(targets)), return_inverse=True)
+        # The head takes a state for each node and temperature. A prompt's nodes choose no token, and so skip it.
+        keys = np.array(choosing) * len(levels) + level.repeat([len(target) for target in targets])
+        states, rows = torch.as_tensor(keys, device=device).unique(return_inverse=True)
+        states = nn.functional.pad(states, (0, -len(states) % TILE))
+        hidden = hidden.index_select(0, states // len(levels))
+        temperatures = torch.tensor(levels, dtype=torch.float32, device=device)[states % len(levels)]
         tokens = torch.tensor(list(chain.from_iterable(targets)), device=device)
-        logprobs, mean_logprobs = self.head(hidden.to(dtype), family.output_bias, rows, tokens, temperature)
+        logprobs, mean_logprobs = self.head(hidden.to(dtype), family.output_bias, rows, tokens, temperatures)
         if self.value is None:
             return Scores(logprobs, mean_logprobs, torch.zeros_like(logprobs))
         # Families differ a hundredfold in the scale of their states; one learning rate has to suit them all.

@@ -11,7 +11,7 @@ from torch import nn
 
 
 def weight_sizes(model: nn.Module) -> dict[str, float]:
-    """Each parameter's root mean square, rounded so that the optimizer needs few groups."""
+    """Gives each parameter's root mean square, rounded so that the optimizer needs few groups."""
     parameters = dict(model.named_parameters())
     sizes = {name: each.detach().norm().item() / math.sqrt(each.numel()) for name, each in parameters.items()}
     matrices = {name for name, each in parameters.items() if each.dim() > 1 and ".lora_" not in name}

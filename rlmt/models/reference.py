@@ -1,4 +1,4 @@
-"""The frozen start model, from which PPO measures divergence."""
+"""The frozen base model, from which PPO measures divergence."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from rlmt.models.card import Card
 from rlmt.models.loading import load_family
 from rlmt.models.policy import Policy, TokenGroup, by_group
 
+# Tokens in a forward pass: more are faster, and take more memory.
 _PASS_TOKENS = {"cpu": 2048, "cuda": 16384}
 
 
