@@ -10,10 +10,10 @@ import numpy as np
 class Batches:
     """A function of the seed and the step alone, so that a resumed run needs no state."""
 
-    def __init__(self, rows: np.ndarray, sizes: np.ndarray, budget: int, seed: int) -> None:
-        """Every epoch shuffles `rows`, and cuts them into batches whose `sizes` add up to about `budget`."""
-        self._rows, self._sizes, self._seed = rows, sizes, seed
-        self.per_epoch = min(len(rows), math.ceil(sizes.sum() / budget))
+    def __init__(self, rows: np.ndarray, budget: int, seed: int, sizes: np.ndarray | None = None) -> None:
+        """Every epoch shuffles `rows`, and cuts them into batches of about `budget` rows, or summed `sizes`."""
+        self._rows, self._sizes, self._seed = rows, np.ones(len(rows), np.int32) if sizes is None else sizes, seed
+        self.per_epoch = min(len(rows), math.ceil(self._sizes.sum() / budget))
         self._epoch, self._batches = -1, [rows]
 
     def __getitem__(self, step: int) -> np.ndarray:

@@ -89,7 +89,7 @@ def test_even_parts_cover_everything_once(sizes, count):
 
 def test_each_epoch_takes_every_row_once_in_a_new_order():
     rows = np.arange(100, 200)
-    batches = Batches(rows, np.arange(100) % 7 + 1, budget=40, seed=0)
+    batches = Batches(rows, budget=40, seed=0, sizes=np.arange(100) % 7 + 1)
     first, second = (np.concatenate([batches[step + 10 * epoch] for step in range(10)]) for epoch in (0, 1))
     assert sorted(first) == sorted(second) == list(rows) and list(first) != list(second)
 
