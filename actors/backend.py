@@ -1,7 +1,6 @@
 """A run's actors and ranks on one cluster."""
 
 import math
-from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,25 +17,37 @@ from actors.translators import choose_engine, open_translator
 from rlmt.common.errors import UserError
 from rlmt.common.progress import Progress
 from rlmt.config.rewards import RewardSpec
-from rlmt.config.run import RunConfig
+from rlmt.evaluation.metrics import comet_reward
 from rlmt.models.card import Card
-from rlmt.models.size import ModelSize
-from rlmt.training.folder import StageFolder
-from rlmt.training.protocols import Stage
+from rlmt.models.reference import FrozenReference
+from rlmt.rewards.build import build_reward
+from rlmt.run.config import RunConfig
+from rlmt.training.protocols import Workers
+from rlmt.training.stage import Stage
 
 
 class RayBackend:
-    """Implements `rlmt.run.pipeline.Backend`. The driver owns the actors, so they outlive a restart of the ranks."""
+    """Implements `rlmt.run.backend.Backend`. The driver owns the actors, so they outlive a restart of the ranks."""
 
-    def __init__(self, config: RunConfig, roles: Collection[str], neural_reward: bool, progress: Progress) -> None:
-        self._config, self._settings, self._progress = config, config.resources, progress
-        self._cluster = survey(self._settings)
-        self._plan = plan(self._cluster, roles, neural_reward, self._settings)
-        progress.note("plan: " + ", ".join(f"{role} {seats}" for role, seats in self._plan.items()))
-        if not all(seats.nodes for seats in self._plan.values()):
+    def __init__(self, config: RunConfig, progress: Progress) -> None:
+        self._config, self._settings = config, config.resources
+        self._cluster, needs = survey(self._settings), config.needs.values()
+        rewards = [each.reward for each in needs if each.reward] + (
+            [comet_reward(config.comet)] if config.comet else []
+        )
+        wanted = {
+            "trainer": True,
+            "rollout": True,
+            "reward": rewards,
+            "reference": any(n.reference_model for n in needs),
+        }
+        neural_reward = any(name.startswith(("comet", "reward_model")) for spec in rewards for name in spec.mix)
+        self._plan = plan(self._cluster, [role for role in wanted if wanted[role]], neural_reward, self._settings)
+        progress.note("plan: " + ", ".join(f"{role} {allocation}" for role, allocation in self._plan.items()))
+        if not all(allocation.nodes for allocation in self._plan.values()):
             progress.note(f"waiting for the autoscaler: {describe_shortfall(self._plan, self._cluster)}")
         self._actors: dict[str, list[Any]] = {}
-        self.progress = RemoteProgress(Path(config.output).name)
+        self.progress = RemoteProgress(Path(config.output).name, progress)
 
     @property
     def overlaps(self) -> bool:
@@ -57,40 +68,41 @@ class RayBackend:
                 "resources.weight_sync: nccl needs vLLM, and separate GPUs for the trainer and the rollouts"
             )
         if "rollout" not in self._actors:
-            self._progress.note(f"rollout engine: {engine}")
+            self.progress.note(f"rollout engine: {engine}")
         elif engine == "vllm":
             # vLLM frees its memory only when its process ends.
-            self._dismiss("rollout")
+            self._stop("rollout")
         shares_with_trainer = 0 < self._plan["trainer"].gpus < 1
         build = partial(open_translator, card, engine, self._settings.precision, gpus, shares_with_trainer, nccl)
-        if nccl:
-            return GpuRolloutPool(self._role("rollout"), build, math.ceil(gpus))
-        return RolloutPool(self._role("rollout"), build)
+        pool = self._role("rollout"), build, self.progress, "generation"
+        return GpuRolloutPool(*pool, gpus_each=math.ceil(gpus)) if nccl else RolloutPool(*pool)
 
     def reward(self, spec: RewardSpec, reward_model: Path) -> RewardPool:
-        return RewardPool(self._role("reward"), spec, self._config.languages, reward_model)
+        build = partial(build_reward, spec, self._config.languages, reward_model)
+        return RewardPool(self._role("reward"), build, self.progress, f"the reward {spec}")
 
     def reference(self, card: Card) -> ReferencePool:
-        return ReferencePool(self._role("reference"), card, self._settings.precision)
+        build = partial(FrozenReference, card, self._settings.precision)
+        return ReferencePool(self._role("reference"), build, self.progress, "the reference model")
 
-    def train(self, stage: Stage, folder: StageFolder, size: ModelSize) -> None:
-        seats, device = self._plan["trainer"], self._trainer_device()
-        options = choose_zero(size, device, seats.count, self._settings)
+    def train(self, stage: Stage, workers: Workers) -> None:
+        ranks, device, size = self._plan["trainer"], self._trainer_device(), stage.model_size()
+        options = choose_zero(size, device, ranks.count, self._settings)
         extras = ", offload" * options.offload + ", gradient checkpointing" * options.gradient_checkpointing
-        needed = trainer_bytes(size, options, seats.count, device.has_bf16) / GB
-        self._progress.note(
-            f"{stage.name}: {stage.steps:,} steps; ZeRO {options.zero}{extras}, {options.micro_batch_tokens:,} tokens"
-            f" a pass, about {needed:.1f}{f' of {device.memory / GB:.1f}' if device.memory else ''} GB a rank"
+        needed = trainer_bytes(size, options, ranks.count, device.has_bf16) / GB
+        memory = f"{needed:.1f} of {device.memory / GB:.1f}" if device.memory else f"{needed:.1f}"
+        self.progress.note(
+            f"{stage.folder.name}: {stage.steps:,} steps; ZeRO {options.zero}{extras},"
+            f" {options.micro_batch_tokens:,} tokens a pass, about {memory} GB a rank"
         )
-        restarts = self._settings.restarts
-        train_stage(stage, folder, self._config.seed, seats, options, restarts, self.progress, self._progress)
+        train_stage(stage, workers, ranks, options, self._settings.restarts, self.progress)
 
     def close(self) -> None:
         self.progress.close()
         for role in list(self._actors):
-            self._dismiss(role)
+            self._stop(role)
 
-    def _dismiss(self, role: str) -> None:
+    def _stop(self, role: str) -> None:
         for actor in self._actors.pop(role):
             ray.kill(actor)
 
@@ -100,10 +112,10 @@ class RayBackend:
         return self._actors[role]
 
     def _trainer_device(self) -> Device:
-        seats, gpu = self._plan["trainer"], self._cluster.gpu
-        if not seats.gpus:
-            return Device(min((node.memory / seats.nodes.count(node) for node in seats.nodes), default=None))
+        ranks, gpu = self._plan["trainer"], self._cluster.gpu
+        if not ranks.gpus:
+            return Device(min((node.memory / ranks.nodes.count(node) for node in ranks.nodes), default=None))
         if gpu is None or gpu.memory is None:
             given = self._settings.gpu_memory_gb
-            return Device(given and given * GB * seats.gpus, is_gpu=True)
-        return Device(gpu.memory * seats.gpus, True, gpu.has_bf16)
+            return Device(given and given * GB * ranks.gpus, is_gpu=True)
+        return Device(gpu.memory * ranks.gpus, True, gpu.has_bf16)

@@ -12,22 +12,26 @@ from ray.util.metrics import Gauge
 from actors.survey import on_this_node
 from rlmt.common.progress import Progress
 
+Event = tuple[str, tuple[Any, ...]]
+"""The name of a `Progress` method, and its arguments."""
 
-@ray.remote(num_cpus=0)
+
+# It holds nothing that a run needs, so it restarts without limit.
+@ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
 class ProgressActor:
     def __init__(self) -> None:
-        self._events: list[tuple[str, tuple[Any, ...]]] = []
+        self._events: list[Event] = []
         self._gauges: dict[str, Gauge] = {}
 
-    async def post(self, kind: str, *arguments: Any) -> None:
-        self._events.append((kind, arguments))
+    async def post(self, event: Event) -> None:
+        self._events.append(event)
 
-    async def take(self) -> list[tuple[str, tuple[Any, ...]]]:
+    async def take(self) -> list[Event]:
         events, self._events = self._events, []
         return events
 
-    async def publish(self, tags: dict[str, str], figures: dict[str, float]) -> None:
-        for name, value in figures.items():
+    async def publish(self, tags: dict[str, str], metrics: dict[str, float]) -> None:
+        for name, value in metrics.items():
             if name not in self._gauges:
                 self._gauges[name] = Gauge(f"rlmt_{name}", f"{name} at the latest step", tuple(tags))
             self._gauges[name].set(value, tags)
@@ -37,34 +41,31 @@ class ProgressActor:
 
 
 class RemoteProgress:
-    """Implements `Progress` from any process."""
+    """Implements `Progress` in any process. The driver shows its own events at once, and the others' in `relay`."""
 
-    def __init__(self, run_name: str) -> None:
-        self._run_name = run_name
-        self._actor = ProgressActor.options(name="board", scheduling_strategy=on_this_node()).remote()  # type: ignore[attr-defined]
+    def __init__(self, run_name: str, shown: Progress) -> None:
+        self._run_name, self._shown = run_name, shown
+        self._actor = ProgressActor.options(name="progress", scheduling_strategy=on_this_node()).remote()  # type: ignore[attr-defined]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_shown": None}
 
     def update(self, task: str, done: int, total: int, detail: str = "") -> None:
-        ray.get(self._actor.post.remote("update", task, done, total, detail))
+        self._send(("update", (task, done, total, detail)))
 
     def note(self, text: str) -> None:
-        ray.get(self._actor.post.remote("note", text))
+        self._send(("note", (text,)))
 
-    def fail(self, message: str) -> None:
-        ray.get(self._actor.post.remote("fail", message))
+    def publish(self, stage: str, metrics: dict[str, float]) -> None:
+        """Exports a step's metrics as Ray metrics."""
+        self._actor.publish.remote({"run": self._run_name, "stage": stage}, metrics)
 
-    def publish(self, stage: str, figures: dict[str, float]) -> None:
-        """As Ray metrics."""
-        self._actor.publish.remote({"run": self._run_name, "stage": stage}, figures)
-
-    def relay(self, progress: Progress) -> list[str]:
-        """Shows what has been posted, and returns the failures among it."""
-        failures: list[str] = []
-        for kind, arguments in ray.get(self._actor.take.remote()):
-            (failures.append if kind == "fail" else getattr(progress, kind))(*arguments)
-        return failures
+    def relay(self) -> None:
+        for event in ray.get(self._actor.take.remote()):
+            self._send(event)
 
     def end_with_driver(self) -> None:
-        """Left to Ray Train, a rank goes on writing checkpoints for a minute, under the feet of a rerun."""
+        """Ends this process when the driver ends. Left to Ray Train, it would write checkpoints for a minute more."""
 
         def watch() -> None:
             with suppress(ray.exceptions.RayError):
@@ -75,3 +76,9 @@ class RemoteProgress:
 
     def close(self) -> None:
         ray.kill(self._actor)
+
+    def _send(self, event: Event) -> None:
+        if self._shown:
+            getattr(self._shown, event[0])(*event[1])
+        else:
+            ray.get(self._actor.post.remote(event))

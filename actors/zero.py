@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class EngineOptions:
+    """The `resources` that the engine is set up with, once all are decided."""
+
     precision: str = "auto"
     zero: int = 0
     offload: bool = False
@@ -21,14 +23,12 @@ class EngineOptions:
 
 
 def start_engine(module: "nn.Module", settings: Training, options: EngineOptions) -> tuple[Any, Any]:
-    """The engine, and the plain optimizer inside it."""
-    import deepspeed
+    """Returns the engine, and the plain AdamW inside it."""
     import torch
 
-    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
-    # It would compile for 40 s at each start, and gloo does its job.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    from actors.deepspeed_internals import initialize
 
+    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
     by_factor = defaultdict(list)
     factors = getattr(module, "rate_factors", {})
     for name, parameter in module.named_parameters():
@@ -40,7 +40,7 @@ def start_engine(module: "nn.Module", settings: Training, options: EngineOptions
         weight_decay=settings.weight_decay,
         fused=True,
     )
-    # The default buckets take 2 GB each in fp32.
+    # Larger buckets mean fewer collectives, and the default ones take 2 GB each in fp32.
     zero: dict[str, Any] = {"stage": options.zero, "reduce_bucket_size": 1 << 25, "allgather_bucket_size": 1 << 25}
     if options.offload:
         zero["offload_optimizer"] = {"device": "cpu"}
@@ -52,7 +52,4 @@ def start_engine(module: "nn.Module", settings: Training, options: EngineOptions
         "zero_optimization": zero,
         "zero_force_ds_cpu_optimizer": False,
     }
-    engine, *_ = deepspeed.initialize(model=module, optimizer=optimizer, config=config)
-    # A lone rank would copy all its gradients into one buffer, only to average them with nothing.
-    engine.enable_backward_allreduce = bool(options.zero) or torch.distributed.get_world_size() > 1
-    return engine, optimizer
+    return initialize(module, optimizer, config), optimizer

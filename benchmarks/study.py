@@ -16,6 +16,7 @@ from typing import Any
 
 import rlmt  # noqa: F401  # isort: skip  # Before torch, as in any run.
 import yaml
+from rlmt.evaluation.length_penalty import tune_length_penalty
 
 from rlmt.cli.display import Display
 from rlmt.common.files import write_text
@@ -23,7 +24,6 @@ from rlmt.common.languages import LanguagePair
 from rlmt.data.corpus import Corpus
 from rlmt.data.reader import read_corpus
 from rlmt.evaluation.comparison import SystemScores, average, compare
-from rlmt.evaluation.length_penalty import tune_length_penalty
 from rlmt.evaluation.metrics import corpus_score
 from rlmt.evaluation.outputs import Output
 from rlmt.evaluation.significance import Estimate

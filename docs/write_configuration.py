@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from rlmt.config.run import RunConfig
-from rlmt.run.config import section_class
+from rlmt.run.config import config_class
+from rlmt.run.config_file import section_class
 
 PAGE = Path(__file__).with_name("configuration.md")
 INTRODUCTION = """# Configuration
@@ -61,7 +61,7 @@ def tables(section: type[BaseModel], path: str, homes: dict[type[BaseModel], str
 
 
 def render() -> str:
-    return "\n".join([INTRODUCTION, *tables(RunConfig, "", {})])
+    return "\n".join([INTRODUCTION, *tables(config_class(), "", {})])
 
 
 if __name__ == "__main__":

@@ -6,10 +6,11 @@ import urllib.request
 from pathlib import Path
 
 import rlmt
+from actors.cluster import connect
+from rlmt.api import train
 from rlmt.cli.display import Display
-from rlmt.cli.train import trained
 from rlmt.evaluation.report import Report
-from rlmt.run.config import load_config
+from rlmt.run.config_file import load_config
 from rlmt.translation.service import ServedModel
 
 _SAMPLE = Path(rlmt.__file__).parent / "sample"
@@ -27,7 +28,10 @@ def run(arguments: argparse.Namespace) -> None:
     ]
     config, display = load_config(_SAMPLE / "demo.yaml", overrides), Display()
     display.note("Teaching t5-small the house style of a bike-sharing app, from a model-written sample.")
-    with trained(config, display) as report:
+    # One Ray for both training and serving.
+    with connect():
+        with display:
+            report = train(config, display)
         [(_, result)] = standings = list(report.tests.values())
         print(Report({"held-out sentences": standings[0]}).text())
         for title, changes in (("improved", result.most_improved[:3]), ("worsened", result.most_worsened[:1])):

@@ -8,11 +8,12 @@ from typing import Self
 from rich import progress as bars
 from rich.console import Console
 
+# In a log, a task gets a line this often. Less would show more life, and make long runs' logs longer.
 _SECONDS_BETWEEN_LINES = 10
 
 
 class Display:
-    """A context manager that implements `Progress`."""
+    """Implements `Progress`. Its bars show while it is entered as a context manager."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -47,7 +48,7 @@ class Display:
         if task not in self._tasks:
             self._tasks[task] = self._bars.add_task(task, total=total, detail=detail)
         self._bars.update(self._tasks[task], completed=done, total=total, detail=detail)
-        if self._bars.disable and now - self._printed_at >= _SECONDS_BETWEEN_LINES:
+        if self._bars.disable and 0 < done < total and now - max(since, self._printed_at) >= _SECONDS_BETWEEN_LINES:
             self.note(f"{task}: {done:,}/{total:,}  {detail}".rstrip())
             self._printed_at = now
         if done >= total:

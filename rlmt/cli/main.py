@@ -5,9 +5,10 @@ import importlib
 import os
 import signal
 import sys
+from contextlib import suppress
 
 from rlmt import __version__
-from rlmt.common.errors import UserError
+from rlmt.common.errors import UserError, describe_error
 from rlmt.common.imports import prepare_imports
 
 COMMANDS = {
@@ -49,13 +50,22 @@ def main() -> None:
         arguments = _parse(sys.argv[1:])
         arguments.run(arguments)
         sys.stdout.flush()
-    except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:
-        # The reader has gone (`| head`), and Python's last flush must not complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader has gone, as with `| head`.
+        _drop_stdout()
         sys.exit(128 + signal.SIGPIPE)
+    except Exception as error:
+        print(f"error: {describe_error(error)}", file=sys.stderr)
+        if isinstance(error, OSError):
+            _drop_stdout()
+        sys.exit(2 if isinstance(error, UserError) else 1)
+
+
+def _drop_stdout() -> None:
+    """Keeps Python's last flush from complaining about output that cannot be written."""
+    with suppress(OSError):
+        sys.stdout.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

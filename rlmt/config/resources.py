@@ -24,7 +24,7 @@ class Resources(Section):
     reward: Role = Role()
     """The actors that score text."""
     reference: Role = Role()
-    """The actors that hold PPO's frozen start model."""
+    """The actors that hold the frozen base model."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """Of matrix products; `auto` is bf16 where the hardware has it. Weights are trained and saved in fp32."""
     engine: Literal["auto", "vllm", "rlmt"] = "auto"
@@ -42,6 +42,6 @@ class Resources(Section):
     gpu_memory_gb: PositiveFloat | None = None
     """Plan for GPUs of this size, not the measured one."""
     overlap: bool | None = None
-    """PPO: roll out the next step during the update, one step stale. Unset: where rollouts have their own GPUs."""
+    """PPO: roll out the next step during the update, one step stale. Unset: if rollouts have their own GPUs."""
     restarts: NonNegativeInt = 3
     """How often a dead actor, or the group of ranks, is started again within a stage."""

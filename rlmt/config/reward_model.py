@@ -15,7 +15,7 @@ class RewardModelTraining(Training):
     rankings: PositiveInt = 16
     """Rankings per update."""
     dev_share: float = Field(default=0.1, gt=0, le=0.5)
-    """The share of the rankings that chooses the checkpoint. No source or document is on both sides."""
+    """The share of the rankings that selects the model. No source or document is on both sides."""
     epochs: PositiveFloat = 3
     """Passes over the rankings."""
     learning_rate: PositiveFloat = 2e-5

@@ -15,9 +15,9 @@ class Search(Section):
     length_penalty: float = 1.0
     """Beams are ranked by log-probability / length ** length_penalty."""
     teams: PositiveInt | None = None
-    """`diverse_beam`: how many teams share the beams. Unset: one team per beam."""
+    """`diverse_beam`: how many beam groups share the beams. Unset: one group per beam."""
     diversity: NonNegativeFloat = 0.5
-    """`diverse_beam`: a token's penalty for each time that an earlier team chose it at the same position."""
+    """`diverse_beam`: a token's penalty for each time that an earlier group chose it at the same position."""
     temperature: PositiveFloat = 1.0
     """Divides the logits."""
     top_k: PositiveInt | None = None
@@ -36,5 +36,5 @@ class Search(Section):
         if self.method != "diverse_beam" and self.teams:
             raise ValueError("teams needs `method: diverse_beam`")
         if self.teams and self.candidates % self.teams:
-            raise ValueError(f"{self.candidates} candidates do not divide into {self.teams} teams")
+            raise ValueError(f"{self.candidates} candidates do not divide into {self.teams} beam groups")
         return self

@@ -33,7 +33,7 @@ class Tuning(Training):
     learning_rate: PositiveFloat | None = None
     """Replaces `relative_rate`: one peak rate for all weights."""
     metric: MetricName = "bleu"
-    """The dev score that chooses the stage's model. The `plain_` ones take all quotation marks for one."""
+    """The dev score that selects the stage's model. The `plain_` ones take all quotation marks for one."""
     freeze_embeddings: bool = False
     """Keep the token embeddings and the output head as they are."""
     freeze_layers: NonNegativeInt = 0
@@ -46,11 +46,6 @@ class Tuning(Training):
     @property
     def peak_rate(self) -> float:
         return self.learning_rate or self.relative_rate
-
-    @property
-    def needs_reference_model(self) -> bool:
-        """A second, frozen copy of the start model."""
-        return False
 
 
 class Sft(Tuning):
@@ -72,7 +67,7 @@ class Simcl(Tuning):
     reward: RewardSpec = RewardSpec()
     """What ranks the candidates."""
     regenerate_every: PositiveInt | None = 8
-    """Steps after which the current model makes new candidates. With `null`, the start model's are kept."""
+    """Steps after which the current model makes new candidates. With `null`, the base model's are kept."""
     objective: Literal["risk", "hinge"] = "risk"
     """Minimum risk training, or the paper's ranking loss."""
     margin: NonNegativeFloat = 0
@@ -108,7 +103,7 @@ class Ppo(Tuning):
     samples: PositiveInt = 8
     """Samples per source. With several, each reward is taken relative to its source's mean."""
     temperature: PositiveFloat = 0.8
-    """Of sampling, and of the policy and reference alike."""
+    """Of sampling. The policy and the reference model score samples at it too."""
     reward: RewardSpec = RewardSpec()
     """What scores the samples."""
     baseline: Literal["rloo", "grpo", "critic"] = "rloo"
@@ -130,7 +125,7 @@ class Ppo(Tuning):
     gae_lambda: float = Field(default=1, ge=0, le=1)
     """GAE's lambda."""
     kl_weight: NonNegativeFloat = 0.01
-    """Beta: the penalty per token and nat of divergence from the start model. 0 needs no reference model."""
+    """Beta: the penalty per token and nat of divergence from the base model. 0 needs no reference model."""
     kl_target: PositiveFloat | None = None
     """Nats per translation towards which `kl_weight` adapts. Unset: it stays fixed."""
     pretrain_weight: NonNegativeFloat = 1
@@ -151,10 +146,6 @@ class Ppo(Tuning):
             raise ValueError("kl_target needs a kl_weight above 0 to start from")
         return self
 
-    @property
-    def needs_reference_model(self) -> bool:
-        return self.kl_weight > 0 and not self.lora
-
 
 class Dpo(Tuning):
     relative_rate: PositiveFloat = 1e-4
@@ -166,7 +157,3 @@ class Dpo(Tuning):
     """Rankings per step."""
     dropout: float = Field(default=0, ge=0, lt=1)
     """Wherever the architecture has dropout."""
-
-    @property
-    def needs_reference_model(self) -> bool:
-        return self.objective == "dpo" and not self.lora

@@ -4,6 +4,6 @@ from torch import Tensor
 
 
 def smoothed_cross_entropy(logprobs: Tensor, mean_logprobs: Tensor, smoothing: float, vocabulary: int) -> Tensor:
-    """Per token. `smoothing` is spread over the other tokens only, unlike PyTorch's `label_smoothing`."""
+    """Gives each token's loss: all are [tokens]. Unlike PyTorch's, `smoothing` goes to the other tokens only."""
     mean_of_others = (mean_logprobs * vocabulary - logprobs) / (vocabulary - 1)
     return -(1 - smoothing) * logprobs - smoothing * mean_of_others

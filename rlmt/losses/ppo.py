@@ -3,15 +3,19 @@
 import torch
 from torch import Tensor
 
+ROUNDING = 1e-4
+"""A spread of rewards below this is rounding noise, which normalising must not magnify."""
 
-def token_rewards(scores: Tensor, logprobs: Tensor, reference: Tensor, lengths: Tensor, kl_weight: float) -> Tensor:
-    """The KL penalty at every token, and the translation's score at its last."""
-    rewards = -kl_weight * (logprobs - reference)
+
+def token_rewards(scores: Tensor, log_ratios: Tensor, lengths: Tensor, kl_weight: float) -> Tensor:
+    """Puts the KL penalty on every token, and each translation's score, [translations], on its last."""
+    rewards = -kl_weight * log_ratios
     rewards[torch.arange(len(lengths)), lengths - 1] += scores
     return rewards
 
 
 def generalised_advantages(rewards: Tensor, values: Tensor, discount: float, gae_lambda: float) -> Tensor:
+    """Estimates each token's advantage by GAE (Schulman et al. 2016)."""
     advantages = rewards - values
     advantages[:, :-1] += discount * values[:, 1:]
     for position in reversed(range(rewards.shape[1] - 1)):
@@ -19,19 +23,18 @@ def generalised_advantages(rewards: Tensor, values: Tensor, discount: float, gae
     return advantages
 
 
-def whiten(values: Tensor) -> Tensor:
-    # The floor keeps rounding noise small when all rewards tie.
-    return (values - values.mean()) / values.std(correction=0).clamp(min=1e-4)
+def whiten(values: Tensor, least_spread: float = ROUNDING) -> Tensor:
+    return (values - values.mean()) / values.std(correction=0).clamp(min=least_spread)
 
 
-def group_advantages(returns: Tensor, each_alone: bool) -> Tensor:
-    """[sources, samples]: each return against its group's, in units of the step's spread (RLOO) or the group's (GRPO).
+def group_advantages(returns: Tensor, each_alone: bool, least_spread: float = ROUNDING) -> Tensor:
+    """Centres [sources, samples] returns by source, and divides by the step's spread (RLOO) or the source's (GRPO).
 
     Leaving a sample out of its own baseline only scales all advantages alike, and the division undoes that.
     """
     centred = returns - returns.mean(1, keepdim=True)
     spread = centred.square().mean(1 if each_alone else (0, 1), keepdim=True).sqrt()
-    return centred / spread.clamp(min=1e-4)
+    return centred / spread.clamp(min=least_spread)
 
 
 def importance_weights(logprobs: Tensor, rollout_logprobs: Tensor, cap: float) -> Tensor:
@@ -50,5 +53,5 @@ def clipped_value_loss(values: Tensor, old_values: Tensor, returns: Tensor, clip
 
 
 def adapted_kl_weight(weight: float, kl: float, target: float) -> float:
-    """The proportional controller of Ziegler et al. (2019)."""
+    """Moves the weight by up to 2% a step, with the controller of Ziegler et al. (2019)."""
     return weight * (1 + 0.1 * max(-0.2, min(0.2, kl / target - 1)))

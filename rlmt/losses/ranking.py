@@ -7,14 +7,14 @@ from torch import Tensor
 
 
 def sequence_scores(logprobs: Tensor, lengths: Sequence[int], alpha: float) -> Tensor:
-    """Each candidate's log-probability over its length to the power alpha. `logprobs` holds them end to end."""
+    """Divides each candidate's log-probability by its length to the power alpha: [tokens] to [candidates]."""
     counts = torch.tensor(lengths, device=logprobs.device)
     totals = logprobs.new_zeros(len(counts)).index_add(0, torch.repeat_interleave(counts), logprobs)
     return totals / counts**alpha
 
 
 def ranking_loss(scores: Tensor, rewards: Tensor, margin: float = 0) -> Tensor:
-    """Summed over the pairs in which the candidate with the higher reward does not lead by enough.
+    """Sums, over pairs of [candidates], how far the one with the higher reward falls short of leading.
 
     As in BRIO (Liu et al. 2022), it must lead by `margin` for each place between them.
     """
@@ -24,5 +24,5 @@ def ranking_loss(scores: Tensor, rewards: Tensor, margin: float = 0) -> Tensor:
 
 
 def risk_loss(scores: Tensor, rewards: Tensor) -> Tensor:
-    """Minimum risk training (Shen et al. 2016): the expected shortfall from the best, among these candidates alone."""
+    """Computes the expected shortfall from the best reward among these [candidates] alone (Shen et al. 2016)."""
     return (scores.softmax(0) * (rewards.max() - rewards)).sum()

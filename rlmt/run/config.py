@@ -1,102 +1,86 @@
-"""From a YAML file and `key=value` overrides to a checked config."""
+"""The config of a whole run."""
 
-import difflib
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, Literal, Self
 
-import yaml
-from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
-
-from rlmt.common.errors import UserError
-from rlmt.config.run import RunConfig
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """YAML libraries let the last of two equal keys win without a word."""
-        seen = set()
-        for key, _ in node.value:
-            if (name := str(key.value)) in seen:
-                raise yaml.MarkedYAMLError(problem=f"'{name}' is set twice", problem_mark=key.start_mark)
-            seen.add(name)
-        return super().construct_mapping(node, deep)
-
-
-# `no` is Norwegian. Where a switch is expected, the schema still reads no, yes, on and off.
-_Loader.add_constructor(
-    "tag:yaml.org,2002:bool", lambda _, node: {"true": True, "false": False}.get(node.value.lower(), node.value)
+from pydantic import (
+    Discriminator,
+    Field,
+    NonNegativeInt,
+    Tag,
+    ValidationInfo,
+    create_model,
+    field_validator,
+    model_validator,
 )
 
-
-def load_config(path: Path, overrides: Sequence[str] = ()) -> RunConfig:
-    try:
-        settings = _parse(path.read_bytes(), str(path))
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}") from None
-    if not isinstance(settings, dict):
-        raise UserError(f"{path}: expected the keys model, languages, data, output and stages")
-    # A section whose keys are all commented out.
-    settings = {key: value for key, value in settings.items() if value is not None or key not in RunConfig.model_fields}
-    # A run's own config.yaml is a config too.
-    settings.pop("record", None)
-    for override in overrides:
-        _apply(override, settings)
-    try:
-        return RunConfig.model_validate(settings)
-    except ValidationError as error:
-        # A misspelt key also makes the right one missing, and the misspelling is the news.
-        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise UserError(f"{path}: {_explain(problems[0])}") from None
+from rlmt.common.languages import LanguagePair
+from rlmt.common.section import Section
+from rlmt.config.data import DataConfig
+from rlmt.config.resources import Resources
+from rlmt.config.scratch import Scratch
+from rlmt.config.search import Search
+from rlmt.config.stages import Sft
+from rlmt.stages.registry import STAGES, Needs
 
 
-def section_class(annotation: Any) -> type[BaseModel] | None:
-    """The section that a field holds, if any."""
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return annotation
-    return next(filter(None, map(section_class, get_args(annotation))), None)
+def _model_kind(value: object) -> str:
+    return "shape" if isinstance(value, dict | Scratch) else ""
 
 
-def _parse(text: str | bytes, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{origin}{line}: {error.problem}") from None
-    except yaml.YAMLError:
-        raise UserError(f"{origin} is not UTF-8 text: save it as such") from None
+class RunConfig(Section):
+    """The keys that all stages share. `config_class` adds a section for each stage."""
+
+    model: Annotated[Annotated[str, Tag("")] | Annotated[Scratch, Tag("shape")], Discriminator(_model_kind)]
+    """The base model: a hub name, model folder or run folder; or a new Transformer's shape (`{}` for the usual)."""
+    languages: LanguagePair
+    """The direction of translation."""
+    data: DataConfig
+    """The corpora."""
+    output: str = Field(min_length=1)
+    """The run folder."""
+    stages: list[str] = Field(min_length=1)
+    """In order. Each starts from the model that the one before selected."""
+    seed: NonNegativeInt = 0
+    """Decides the order of the data, every sample and dropout."""
+    prompt: str | None = Field(default=None, pattern=r"\{text\}")
+    """What the model reads, with `{text}` for the source. Unset: the model's usual prompt."""
+    search: Search | None = None
+    """How the model decodes, on dev and afterwards. Unset: as the base model, with a length penalty tuned on dev."""
+    comet: str | None = None
+    """A COMET model whose scores the report adds."""
+    resources: Resources = Resources()
+    """Where and how it runs."""
+
+    def section(self, stage: str) -> Any:
+        return getattr(self, stage)
+
+    @property
+    def needs(self) -> dict[str, Needs]:
+        """What each of the run's stages needs."""
+        return {name: STAGES[name].needs(self.section(name)) for name in self.stages}
+
+    @field_validator("sft", check_fields=False)
+    @classmethod
+    def _absolute_rate_for_a_new_model(cls, sft: Sft, info: ValidationInfo) -> Sft:
+        """Sets a learning rate, as the size of random weights says nothing about the size that they need."""
+        has_rate = sft.learning_rate or "relative_rate" in sft.model_fields_set
+        if isinstance(info.data.get("model"), Scratch) and not has_rate:
+            return sft.model_copy(update={"learning_rate": 3e-4})
+        return sft
+
+    @model_validator(mode="after")
+    def _stages_make_sense(self) -> Self:
+        if len(set(self.stages)) < len(self.stages):
+            raise ValueError("stages: each can run once; for another round, start a new run from this one")
+        if isinstance(self.model, Scratch) and self.stages[0] != "sft":
+            raise ValueError("stages: a new model knows nothing, so sft must come first")
+        return self
 
 
-def _apply(override: str, settings: dict[str, Any]) -> None:
-    key, equals, value = override.partition("=")
-    if not equals:
-        raise UserError(f"'{override}' is not an override: write key=value, as in ppo.samples=8")
-    *sections, last = key.split(".")
-    for section in sections:
-        if settings.get(section) is None:
-            settings[section] = {}
-        settings = settings[section]
-        if not isinstance(settings, dict):
-            raise UserError(f"'{override}': {section} holds a single value, so set it whole")
-    settings[last] = _parse(value, f"'{override}'")
-
-
-def _explain(problem: ErrorDetails) -> str:
-    parts = [str(part) for part in problem["loc"] if part not in ("", "shape")]  # These tag the kinds of `model`.
-    key = ".".join(parts)
-    match problem["type"]:
-        case "extra_forbidden":
-            section: type[BaseModel] = RunConfig
-            for part in parts[:-1]:
-                section = section_class(section.model_fields[part].annotation) or section
-            if nearest := difflib.get_close_matches(parts[-1], section.model_fields, n=1, cutoff=0.5):
-                return f"unknown key '{key}': did you mean '{'.'.join([*parts[:-1], *nearest])}'?"
-            return f"unknown key '{key}': the keys there are {', '.join(section.model_fields)}"
-        case "missing":
-            return f"the key '{key}' is missing"
-        case "model_type":
-            return f"{key}: expected keys and values, not {problem['input']!r}"
-        case "value_error":
-            return f"{key}: {problem['ctx']['error']}".removeprefix(": ")
-    return f"{key}: {problem['msg'][0].lower()}{problem['msg'][1:]}, not {problem['input']!r}"
+def config_class() -> type[RunConfig]:
+    """Makes the whole schema, for the stages that are registered."""
+    name: Any = Literal[tuple(STAGES)]
+    fields: dict[str, Any] = {"stages": (list[name], RunConfig.model_fields["stages"])}
+    for key, spec in STAGES.items():
+        fields[key] = spec.settings, Field(spec.settings(), description=spec.summary, validate_default=True)
+    return create_model("RunConfig", __base__=RunConfig, **fields)

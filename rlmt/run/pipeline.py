@@ -1,224 +1,204 @@
-"""A run: each stage in turn, from the model that the one before chose, and then the report."""
+"""A run: each stage in turn, from the model that the one before selected, and then the report."""
 
 import shutil
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import Any
 
 from rlmt.common.errors import UserError
 from rlmt.common.progress import Progress
-from rlmt.config.rewards import RewardSpec
-from rlmt.config.run import RunConfig
 from rlmt.data.corpus import Corpus
 from rlmt.data.keys import Keys
 from rlmt.evaluation.comparison import compare
-from rlmt.evaluation.length_penalty import tune_length_penalty
-from rlmt.evaluation.metrics import comet_reward, corpus_score
+from rlmt.evaluation.dev_set import DevSet, as_scored
+from rlmt.evaluation.metrics import comet_reward
 from rlmt.evaluation.outputs import Output, run_test
 from rlmt.evaluation.report import Report
-from rlmt.evaluation.translating import translate_corpus
-from rlmt.models.card import Card, locate_model
+from rlmt.models.card import Card
 from rlmt.models.codec import Codec
-from rlmt.models.size import ModelSize, model_size
 from rlmt.preferences.database import PreferenceDatabase
-from rlmt.preferences.rankings import outside, scored_texts
-from rlmt.preferences.records import digest
+from rlmt.preferences.rankings import ScoredTexts, outside, scored_texts
 from rlmt.rewards.build import needs_references
+from rlmt.run.backend import Backend
+from rlmt.run.config import RunConfig
 from rlmt.run.folder import RunFolder
-from rlmt.run.inputs import TUNING_STAGES, Inputs, stage_rewards
-from rlmt.stages import preferences, reward_model
-from rlmt.stages.dpo import DpoStage
-from rlmt.stages.ppo import PpoStage
-from rlmt.stages.sft import SftStage
-from rlmt.stages.simcl import SimclStage
-from rlmt.training.examples import Examples
-from rlmt.training.folder import StageFolder
+from rlmt.run.inputs import open_base, read_inputs, stage_rewards
+from rlmt.run.resuming import reconcile
+from rlmt.stages.registry import STAGES
+from rlmt.training.examples import Examples, tokenize
 from rlmt.training.metrics import read_metrics
-from rlmt.training.policy_stage import StageContext
-from rlmt.training.protocols import Generator, Metrics, Reference, Scorer, Stage
-
-_STAGES: dict[str, Any] = {"sft": SftStage, "simcl": SimclStage, "ppo": PpoStage, "dpo": DpoStage}
-
-
-class Backend(Protocol):
-    """Where the work runs. Asking for a generator, reward or reference again replaces the one before."""
-
-    @property
-    def progress(self) -> Progress:
-        """For the ranks."""
-
-    @property
-    def overlaps(self) -> bool: ...
-
-    def generator(self, card: Card) -> Generator: ...
-
-    def reward(self, spec: RewardSpec, reward_model: Path) -> Scorer: ...
-
-    def reference(self, card: Card) -> Reference: ...
-
-    def train(self, stage: Stage, folder: StageFolder, size: ModelSize) -> None: ...
-
-
-def roles_needed(config: RunConfig) -> set[str]:
-    roles = {"trainer", "rollout"} | ({"reward"} if stage_rewards(config) or config.comet else set())
-    tunings = [getattr(config, name) for name in config.stages if name in TUNING_STAGES]
-    return roles | ({"reference"} if any(settings.needs_reference_model for settings in tunings) else set())
+from rlmt.training.protocols import Metrics, Workers
+from rlmt.training.stage import StageContext
 
 
 class Pipeline:
-    def __init__(
-        self,
-        config: RunConfig,
-        start: Card,
-        inputs: Inputs,
-        examples: Examples,
-        run: RunFolder,
-        crew: Backend,
-        progress: Progress,
-    ) -> None:
-        self._config, self._inputs, self._examples = config, inputs, examples
-        self._run, self._crew, self._progress = run, crew, progress
-        self._start = self._current = start
-        self._dev_scores: Metrics | None = None
+    def __init__(self, config: RunConfig, progress: Progress) -> None:
+        self._config, self._progress, self._folder = config, progress, RunFolder(config.output)
+        self._translators = [name for name in config.stages if STAGES[name].gives == "translator"]
 
-    def run(self) -> Report:
-        results: dict[str, dict[str, Any]] = {}
-        for name in self._config.stages:
-            folder = self._run.stage(name)
-            if folder.result is not None and not name == self._config.stages[-1] == "preferences":
-                self._progress.note(f"{name}: finished earlier")
-            elif name == "preferences":
-                self._collect_preferences(folder)
-            elif name == "reward_model":
-                self._learn_reward(folder)
-            else:
-                self._tune(name, folder)
-            results[name] = result = folder.result or {}
-            if name in TUNING_STAGES:
-                penalty = result["dev"].get("length_penalty", self._current.search.length_penalty)
-                self._current = self._current.at(folder.model).searching(length_penalty=penalty)
-                self._dev_scores = result["dev"]
-            if name != "preferences":
-                self._progress.note(_outcome(name, result))
-            if name == "reward_model" and not result["step"] and name != self._config.stages[-1]:
-                raise UserError("the reward model did no better than chance on dev: give a new run more rankings")
-        tests, length_penalty = {}, None
-        if self._current is not self._start:
-            length_penalty = self._choose_length_penalty()
-            self._run.hand_on(self._current)
-            after, before = self._run_tests(self._current), self._run_tests(self._start)
-            for test, corpus in self._inputs.tests.items():
-                outputs = {"start": before[test], "result": after[test]}
-                tests[test] = compare(corpus, self._config.languages.target, outputs)
-        journals = {name: read_metrics(self._run.stage(name).path) for name in results}
-        report = Report(tests, results, journals, length_penalty)
-        report.write(self._run.path)
-        return report
+    def run(self, start_backend: Callable[[], AbstractContextManager[Backend]]) -> Report:
+        """Runs or resumes the stages. The backend starts only if there is work, and once all has been checked."""
+        config, folder = self._config, self._folder
+        with folder.locked():
+            self._splits = read_inputs(config, self._progress)
+            reconcile(folder, config, self._splits.fingerprints, lambda name: self._stage(name).steps)
+            if report := self._earlier_report():
+                self._progress.note("this run has finished earlier")
+                return report
+            folder.record(config, self._splits)
+            if self._examples.overlong:
+                limit = self._examples.max_tokens
+                self._progress.note(f"skipped {self._examples.overlong:,} training pairs of over {limit} tokens")
+            folder.store()
+            with start_backend() as backend:
+                backend.require_visible(folder.config, "the output folder")
+                if not self._base.hub_name:
+                    backend.require_visible(self._base.folder / "config.json", "the model")
+                report = self._report(backend, {name: self._run_stage(backend, name) for name in config.stages})
+            # Only the last stage can be lengthened.
+            for name in config.stages[:-1]:
+                folder.stage(name).prune()
+            shutil.rmtree(folder.cache, ignore_errors=True)
+            report.write(folder.path)
+            folder.store()
+            return report
 
-    def _tune(self, name: str, folder: StageFolder) -> None:
-        config, crew, settings = self._config, self._crew, getattr(self._config, name)
-        spec = stage_rewards(config).get(name)
-        bench = StageContext(
-            start=self._current,
-            examples=self._examples,
-            dev=self._inputs.dev,
-            seed=config.seed,
-            folder=folder.path,
-            progress=crew.progress,
-            generator=crew.generator(self._current),
-            reward=self._reward(name),
-            reward_needs_references=spec is None or needs_references(spec, config.languages),
-            reference=crew.reference(self._current) if settings.needs_reference_model else None,
-            overlap=crew.overlaps,
-            start_scores=self._dev_scores,
-            chooses_length_penalty=self._chooses_length_penalty,
-        )
-        size = model_size(self._current.folder, settings.lora.rank if settings.lora else None)
-        if name == "dpo":
-            rankings = PreferenceDatabase(self._run.path, config.languages).training_rankings()
-            held_out = Keys(Corpus.join([self._inputs.dev, *self._inputs.tests.values()]))
-            stage = _STAGES[name](settings, bench, outside(scored_texts(rankings, config.languages.target), held_out))
-            self._restart_if_rankings_changed(stage, folder)
+    def _run_stage(self, backend: Backend, name: str) -> dict[str, Any]:
+        folder, gives = self._folder.stage(name), STAGES[name].gives
+        if self._has_finished(name):
+            self._progress.note(f"{name}: finished earlier")
         else:
-            stage = _STAGES[name](settings, bench)
-        crew.train(stage, folder, size)
+            # The actors load their models while the stage is built.
+            workers, stage = self._workers(backend, name), self._stage(name)
+            if gives == "rankings":
+                folder.finish(stage.run(workers))
+            else:
+                backend.train(stage, workers)
+        result = folder.result or {}
+        if gives != "rankings":
+            self._progress.note(_outcome(name, result))
+        if gives == "reward_model" and not result["step"] and name != self._config.stages[-1]:
+            raise UserError("the reward model did no better than chance on dev: give a new run more rankings")
+        return result
 
-    def _collect_preferences(self, folder: StageFolder) -> None:
-        config, generator, codec = self._config, self._crew.generator(self._current), Codec(self._current)
+    def _stage(self, name: str) -> Any:
+        config, needs, reward = self._config, self._config.needs[name], stage_rewards(self._config).get(name)
+        context = StageContext(
+            folder=self._folder.stage(name),
+            base=self._model_before(name),
+            train=self._splits.train,
+            examples=self._examples,
+            dev=self._splits.dev,
+            seed=config.seed,
+            progress=self._progress,
+            rankings=self._rankings(name) if needs.rankings else (),
+            needs_references=needs.references or bool(reward and needs_references(reward, config.languages)),
+            tunes_length_penalty=self._tunes_length_penalty,
+        )
+        return resolve_name(STAGES[name].implementation)(config.section(name), context)
 
-        def generate(sources: Sequence[str]) -> list[list[str]]:
-            lengths = map(len, codec.encode_sources(sources))
-            fitting = [
-                source for source, length in zip(sources, lengths, strict=True) if length <= self._examples.max_tokens
-            ]
-            found = dict(zip(fitting, generator.candidates(fitting, config.preferences.search), strict=True))
-            return [[candidate.text for candidate in found.get(source, [])] for source in sources]
+    def _workers(self, backend: Backend, name: str) -> Workers:
+        needs, base, reward = self._config.needs[name], self._model_before(name), stage_rewards(self._config).get(name)
+        learned = next((each for each in self._config.stages if STAGES[each].gives == "reward_model"), "")
+        return Workers(
+            backend.progress,
+            generator=backend.generator(base) if needs.generator else None,
+            reward=backend.reward(reward, self._folder.stage(learned).model) if reward else None,
+            reference=backend.reference(base) if needs.reference_model else None,
+            overlap=backend.overlaps,
+        )
 
-        database, reward = PreferenceDatabase(self._run.path, config.languages), self._reward("preferences")
-        train, progress = self._inputs.train, self._progress
-        folder.finish(
-            preferences.collect(
-                config.preferences, database, train, config.seed, progress, generate, reward, self._current.folder
+    def _rankings(self, name: str) -> list[ScoredTexts]:
+        """Leaves out the sources of dev and test, which the translator would learn from them or from their reward."""
+        languages, splits = self._config.languages, self._splits
+        stored = PreferenceDatabase(self._folder.path, languages).training_rankings()
+        decided = scored_texts(stored, languages.target)
+        usable = outside(decided, Keys(Corpus.join([splits.whole_dev, *splits.tests.values()])))
+        for count, reason in (len(stored) - len(decided), "are all ties"), (len(decided) - len(usable), "are held out"):
+            if count:
+                self._progress.note(f"{name}: {count:,} rankings {reason}, and are not learned from")
+        if (pinned := self._folder.stage(name).pin_rankings(usable)) != usable:
+            self._progress.note(
+                f"{name}: goes on with the {len(pinned):,} rankings that it began with. A new run with"
+                f" preferences.files={self._folder} learns from the newer ones too."
             )
+        return pinned
+
+    def _report(self, backend: Backend, results: dict[str, dict[str, Any]]) -> Report:
+        """Makes the selected model the run's, and tests it against the base model."""
+        tests, length_penalty = {}, None
+        if self._translators:
+            first, last = results[self._translators[0]], results[self._translators[-1]]
+            base, _ = self._tuned(backend, self._base, first["start"], last["metric"])
+            selected, scores = self._tuned(backend, self._model_before(None), last["dev"], last["metric"])
+            if self._tunes_length_penalty:
+                length_penalty = {"value": scores["length_penalty"], "base": base.search.length_penalty}
+                length_penalty |= {"metric": last["metric"], "dev": scores[last["metric"]]}
+            self._folder.keep_model(selected)
+            after, before = self._test(backend, selected), self._test(backend, base)
+            for name, corpus in self._splits.tests.items():
+                outputs = {"start": before[name], "result": after[name]}
+                tests[name] = compare(corpus, self._config.languages.target, outputs)
+        return Report(
+            tests, results, {name: read_metrics(self._folder.stage(name).path) for name in results}, length_penalty
         )
 
-    def _learn_reward(self, folder: StageFolder) -> None:
-        config, held_out = self._config, [self._inputs.dev, *self._inputs.tests.values()]
-        database = PreferenceDatabase(self._run.path, config.languages)
-        stage = reward_model.prepare(
-            config.reward_model, database, config.languages, held_out, config.seed, self._progress
-        )
-        self._restart_if_rankings_changed(stage, folder)
-        self._crew.train(stage, folder, model_size(locate_model(config.reward_model.encoder)))
+    def _tuned(self, backend: Backend, card: Card, scores: Metrics, metric: Any) -> tuple[Card, Metrics]:
+        """Gives the card with its tuned length penalty, which the first format's results do not all have."""
+        if self._tunes_length_penalty and "length_penalty" not in scores:
+            dev = DevSet(self._splits.dev, metric, tunes_length_penalty=True)
+            scores = dev.score(card, backend.generator(card).candidates, self._progress)
+        return as_scored(card, scores), scores
 
-    def _restart_if_rankings_changed(self, stage: Stage, folder: StageFolder) -> None:
-        stage.state["rankings"] = digest(PreferenceDatabase(self._run.path).training_rankings())
-        if (saved := folder.checkpoint_state()) and saved["stage"]["rankings"] != stage.state["rankings"]:
-            self._progress.note(f"{stage.name}: the rankings have changed since its checkpoint, so it starts again")
-            shutil.rmtree(folder.path)
+    def _test(self, backend: Backend, card: Card) -> dict[str, Output]:
+        if not (tests := self._splits.tests):
+            return {}
+        candidates, codec = backend.generator(card).candidates, Codec(card)
+        comet = backend.reward(comet_reward(name), self._folder.path) if (name := self._config.comet) else None
+        return {name: run_test(tests[name], codec, candidates, comet, self._progress, name) for name in tests}
 
-    def _reward(self, stage: str) -> Scorer | None:
-        spec = stage_rewards(self._config).get(stage)
-        return self._crew.reward(spec, self._run.stage("reward_model").model) if spec else None
+    def _model_before(self, stage: str | None) -> Card:
+        """Gives the translator that the stages before `stage` have selected, or with None all the stages."""
+        card, stages = self._base, self._config.stages
+        for name in stages[: stages.index(stage) if stage else None]:
+            if name in self._translators:
+                folder = self._folder.stage(name)
+                card = as_scored(card.at(folder.model), (folder.result or {})["dev"])
+        return card
+
+    def _has_finished(self, name: str) -> bool:
+        # Until a stage learns from them, rankings can be added to.
+        is_open = STAGES[name].gives == "rankings" and name == self._config.stages[-1]
+        return self._folder.stage(name).result is not None and not is_open
+
+    def _earlier_report(self) -> Report | None:
+        folder, stages = self._folder, self._config.stages
+        has_model = (folder.model / "config.json").exists() or not self._translators
+        if not (folder.report.exists() and has_model and all(map(self._has_finished, stages))):
+            return None
+        report = Report.read(folder.path)
+        return report if report.stages == {name: folder.stage(name).result for name in stages} else None
+
+    @cached_property
+    def _base(self) -> Card:
+        return open_base(self._config, self._splits.train, self._folder.new_model)
+
+    @cached_property
+    def _examples(self) -> Examples:
+        codec = Codec(self._base)
+        limit = min(self._config.data.max_tokens, codec.max_tokens)
+        return tokenize(self._splits.train, codec, self._folder.cache, limit, self._progress)
 
     @property
-    def _chooses_length_penalty(self) -> bool:
-        search = self._start.search
+    def _tunes_length_penalty(self) -> bool:
+        search = self._base.search
         return not self._config.search and search.method != "sample" and search.candidates > 1
-
-    def _choose_length_penalty(self) -> dict[str, Any] | None:
-        """A stage has done so for its last weights, but not for its start or an earlier step."""
-        config, card, dev = self._config, self._current, self._inputs.dev
-        if not self._chooses_length_penalty:
-            return None
-        assert self._dev_scores
-        metric = [getattr(config, name).metric for name in config.stages if name in TUNING_STAGES][-1]
-        if "length_penalty" in self._dev_scores:
-            return {"value": card.search.length_penalty, "metric": metric, "dev": self._dev_scores[metric]}
-        generator = self._crew.generator(card)
-
-        def score_at(penalty: float) -> float:
-            codec, task = Codec(card.searching(length_penalty=penalty)), f"length penalty {penalty}"
-            translations = translate_corpus(dev, codec, generator.candidates, self._progress, task)
-            return corpus_score(metric, translations, dev.references, config.languages.target).value
-
-        penalty, score = tune_length_penalty(score_at, card.search.length_penalty, self._dev_scores[metric])
-        self._progress.note(f"length penalty: {penalty}, dev {metric} {score:.2f}")
-        self._current = card.searching(length_penalty=penalty)
-        return {"value": penalty, "metric": metric, "dev": score}
-
-    def _run_tests(self, card: Card) -> dict[str, Output]:
-        if not (tests := self._inputs.tests):
-            return {}
-        candidates, codec = self._crew.generator(card).candidates, Codec(card)
-        comet = self._crew.reward(comet_reward(name), self._run.path) if (name := self._config.comet) else None
-        return {name: run_test(tests[name], codec, candidates, comet, self._progress, name) for name in tests}
 
 
 def _outcome(name: str, result: dict[str, Any]) -> str:
-    metric = result["metric"]
+    metric, before, after = result["metric"], result["start"][result["metric"]], result["dev"][result["metric"]]
     if not result["step"]:
-        return f"{name}: no step beat the start on dev ({metric} {result['start'][metric]:.2f}), so the start is kept"
-    return (
-        f"{name}: kept step {result['step']}, dev {metric} {result['start'][metric]:.2f} -> {result['dev'][metric]:.2f}"
-    )
+        return f"{name}: no step beat the base model on dev ({metric} {before:.2f}), so that is kept"
+    return f"{name}: selected step {result['step']}, dev {metric} {before:.2f} -> {after:.2f}"

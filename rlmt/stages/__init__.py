@@ -1,1 +1,1 @@
-"""The training stages and the loop that they share."""
+"""The stages: one algorithm in each file, and the registry that names them."""

@@ -1,8 +1,7 @@
-"""DPO (Rafailov et al. 2023) and CPO (Xu et al. 2024), straight from stored rankings and post-edits."""
+"""DPO (Rafailov et al. 2023) and CPO (Xu et al. 2024): learn straight from stored rankings and post-edits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,51 +14,52 @@ from rlmt.data.batching import Batches
 from rlmt.losses.preference import cpo_loss, dpo_loss
 from rlmt.models.codec import Codec
 from rlmt.models.policy import TokenGroup
-from rlmt.preferences.rankings import ScoredTexts
-from rlmt.training.policy_stage import StageContext, TuningStage
-from rlmt.training.protocols import Metrics, Trainer
+from rlmt.training.policy_stage import PolicyStage
+from rlmt.training.protocols import Update
+from rlmt.training.stage import StageContext, Step
 
 
 @dataclass(frozen=True)
-class _Group(TokenGroup):
-    judged: Sequence[float]
-    reference: np.ndarray | None = None
+class PreferenceGroup(TokenGroup):
+    """A source whose targets are the translations of one ranking."""
+
+    scores: Sequence[float]
+    """One per target. Higher is preferred."""
+    reference_logprobs: np.ndarray | None = None
+    """The base model's, for DPO: [tokens]."""
 
 
-class DpoStage(TuningStage):
-    name = "dpo"
+class DpoStage(PolicyStage):
     settings: Dpo
 
-    def __init__(self, settings: Dpo, bench: StageContext, rankings: Sequence[ScoredTexts]) -> None:
-        codec, groups = Codec(bench.start), []
-        for ranking in rankings:
+    def __init__(self, settings: Dpo, context: StageContext) -> None:
+        codec, self._groups = Codec(context.base), []
+        for ranking in context.rankings:
             sources, targets = codec.encode_pairs([ranking.source] * len(ranking.scores), list(ranking.scores))
-            if max(map(len, [sources[0], *targets])) <= bench.examples.max_tokens:
-                groups.append(_Group(sources[0], targets, list(ranking.scores.values())))
-        if not groups:
+            if max(map(len, [sources[0], *targets])) <= context.examples.max_tokens:
+                self._groups.append(PreferenceGroup(sources[0], targets, list(ranking.scores.values())))
+        if not self._groups:
             raise UserError(
                 "dpo has no ranking to learn from: those that are all ties, longer than data.max_tokens,"
                 " or of a source in data.dev or data.test, do not count"
             )
-        rows = np.arange(len(groups))
-        super().__init__(settings, bench, Batches(rows, np.ones_like(rows), settings.rankings, bench.seed))
-        self._groups = groups
+        super().__init__(settings, context, Batches(np.arange(len(self._groups)), settings.rankings, context.seed))
 
-    def _step(self, trainer: Trainer, index: int) -> Metrics:
-        groups = [self._groups[row] for row in self.batches[index]]
+    def prepare(self, step: int) -> Step:
+        groups = [self._groups[row] for row in self.batches[step]]
         if self.settings.objective == "dpo":
-            references = self.reference_logprobs(trainer, groups, temperature=1)
-            groups = [replace(group, reference=each) for group, each in zip(groups, references, strict=True)]
-        figures = trainer.update(groups, partial(self._loss, len(groups)))
-        return figures | {"tokens": sum(sum(group.lengths) for group in groups)}
+            logprobs = self.rollouts.reference_logprobs(groups)
+            groups = [replace(group, reference_logprobs=each) for group, each in zip(groups, logprobs, strict=True)]
+        return Step([Update(groups, len(groups))], {"tokens": sum(group.target_tokens for group in groups)})
 
-    def _loss(self, rankings: int, policy: Any, batch: Sequence[_Group]) -> dict[str, Tensor]:
+    def loss(self, model: Any, items: Sequence[PreferenceGroup]) -> dict[str, Tensor]:
         beta, losses = self.settings.beta, []
-        by_group = policy(batch).logprobs.split([sum(group.lengths) for group in batch])
-        for group, logprobs in zip(batch, by_group, strict=True):
-            judged = logprobs.new_tensor(group.judged)
-            if group.reference is None:
-                losses.append(cpo_loss(logprobs, group.lengths, judged, beta))
+        by_group = model(items).logprobs.split([group.target_tokens for group in items])
+        for group, logprobs in zip(items, by_group, strict=True):
+            scores = logprobs.new_tensor(group.scores)
+            if self.settings.objective == "dpo":
+                reference = logprobs.new_tensor(group.reference_logprobs)
+                losses.append(dpo_loss(logprobs, reference, group.lengths, scores, beta))
             else:
-                losses.append(dpo_loss(logprobs, logprobs.new_tensor(group.reference), group.lengths, judged, beta))
-        return {"loss": torch.stack(losses).sum() / rankings}
+                losses.append(cpo_loss(logprobs, group.lengths, scores, beta))
+        return {"loss": torch.stack(losses).sum()}

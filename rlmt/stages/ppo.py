@@ -1,8 +1,6 @@
-"""PPO with a per-token KL penalty and the pretraining-loss mix, on several samples per source."""
+"""PPO (Schulman et al. 2017) with a per-token KL penalty and the pretraining-loss mix (Ouyang et al. 2022)."""
 
-import time
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
@@ -12,165 +10,129 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlmt.common.errors import UserError
 from rlmt.config.search import Search
 from rlmt.config.stages import Ppo
+from rlmt.data.batching import Batches
 from rlmt.losses import ppo
+from rlmt.models.family import Family
 from rlmt.models.policy import Policy, TokenGroup, by_group
-from rlmt.training.experience import Experience, column, estimate_advantages, fill
-from rlmt.training.policy_stage import StageContext, TuningStage, batches_of_sources
-from rlmt.training.protocols import Metrics, Trainer
-
-# Mean exp(|rollout - trainer log-prob|). Rounding in bf16 stays below this; weights that did not arrive do not.
-_BROKEN_SYNC = 1.05
+from rlmt.training.experience import Experience, column, padded_column, set_column
+from rlmt.training.policy_stage import PolicyStage, usable_rows
+from rlmt.training.protocols import Update
+from rlmt.training.stage import StageContext, Step
 
 
-def _sampled(episodes: Sequence[Experience]) -> list[Experience]:
-    return [episode for episode in episodes if episode.targets]
-
-
-def _without_ties(episodes: list[Experience]) -> list[Experience]:
-    """Samples that all score alike have no advantage over their group. Their reference still counts."""
-    kept = [
-        episode if len(set(episode.scores)) > 1 else replace(episode, targets=[], columns={}) for episode in episodes
-    ]
-    return [episode for episode in kept if episode.targets or episode.reference_ids] if _sampled(kept) else episodes
-
-
-class PpoStage(TuningStage):
-    name = "ppo"
+class PpoStage(PolicyStage):
     settings: Ppo
 
-    def __init__(self, settings: Ppo, bench: StageContext) -> None:
-        batches = batches_of_sources(bench, settings.batch_sources, bench.reward_needs_references)
-        super().__init__(settings, bench, batches)
+    def __init__(self, settings: Ppo, context: StageContext) -> None:
+        super().__init__(settings, context, Batches(usable_rows(context), settings.batch_sources, context.seed))
         self.state["kl_weight"] = settings.kl_weight
-        self._ahead: Future[tuple[list[Experience], Metrics]] | None = None
         self._has_critic = settings.baseline == "critic"
-        # Otherwise the one update's own forward pass gives the old log-probs.
-        self._scores_first = self._has_critic or settings.passes * settings.minibatches > 1
+        self._sampling = Search(
+            method="sample",
+            candidates=settings.samples,
+            temperature=settings.temperature,
+            max_length_ratio=context.base.search.max_length_ratio,
+        )
 
-    def _policy(self, family: Any, dtype: torch.dtype) -> Policy:
+    def make_policy(self, family: Family, dtype: torch.dtype) -> Policy:
         policy = Policy(family, dtype, with_value=self._has_critic)
         policy.rate_factors = {"value.": self.settings.value_learning_rate / self.settings.peak_rate}
         return policy
 
-    def _step(self, trainer: Trainer, index: int) -> Metrics:
-        settings = self.settings
-        self.push_weights(trainer)
-        episodes, figures = trainer.from_leader(partial(self._next_rollout, index))
-
-        started, sampled = time.perf_counter(), _sampled(episodes)
-        if self._scores_first:
-            self._score(trainer, sampled)
-        if settings.kl_weight and not self.bench.reference:
-            fill(sampled, "reference", self.reference_logprobs(trainer, sampled, settings.temperature))
-        divergences = estimate_advantages(sampled, settings, self.state["kl_weight"])
-
-        updates = []
-        order = np.random.default_rng([self.bench.seed, index])
-        for _ in range(settings.passes):
-            for rows in np.array_split(order.permutation(len(episodes)), min(settings.minibatches, len(episodes))):
-                minibatch = [episodes[row] for row in rows]
-                tokens = max(1, sum(sum(episode.lengths) for episode in minibatch))
-                reference_tokens = max(1, sum(len(episode.reference_ids) for episode in minibatch))
-                updates.append(trainer.update(minibatch, partial(self._loss, tokens, reference_tokens)))
-        figures |= {name: fmean(update[name] for update in updates) for name in updates[0]}
-
-        figures["rollout_mismatch"] = 1 + figures.pop("rollout_error")
-        if figures["rollout_mismatch"] > _BROKEN_SYNC and not figures["stale_steps"]:
-            raise UserError(
-                f"ppo, step {index + 1}: the rollout actors do not have the trainer's weights: their token"
-                f" probabilities differ by a mean factor of {figures['rollout_mismatch']:.2f}."
-                " If rounding is the cause, set resources.precision=fp32; the same command then resumes."
-            )
-        if settings.kl_weight:
-            figures |= {"kl": divergences.mean().item(), "kl_weight": self.state["kl_weight"]}
-        if settings.kl_target:
-            self.state["kl_weight"] = ppo.adapted_kl_weight(figures["kl_weight"], figures["kl"], settings.kl_target)
-        return figures | {"update_seconds": time.perf_counter() - started}
-
-    def _next_rollout(self, index: int) -> tuple[list[Experience], Metrics]:
-        stale = self._ahead is not None
-        episodes, figures = self._ahead.result() if self._ahead else self._roll_out(index, self.batches[index])
-        if self.bench.overlap and index + 1 < self.steps:
-            self._ahead = ThreadPoolExecutor(1).submit(self._roll_out, index + 1, self.batches[index + 1])
-        return episodes, figures | {"stale_steps": int(stale)}
-
-    def _roll_out(self, index: int, rows: np.ndarray) -> tuple[list[Experience], Metrics]:
-        settings, examples = self.settings, self.bench.examples.take(rows)
-        search = Search(
-            method="sample",
-            candidates=settings.samples,
-            temperature=settings.temperature,
-            max_length_ratio=self.bench.start.search.max_length_ratio,
-        )
-        started = time.perf_counter()
-        groups = self.generate(examples, search, index)
-        generated = time.perf_counter()
-        episodes = [
+    def prepare(self, step: int) -> Step:
+        """Samples translations, scores them, and estimates each token's advantage."""
+        settings, rollout = self.settings, self.rollouts.for_step(step, self.steps, self.batch, self._sampling)
+        experiences = [
             Experience(
                 example.source_ids,
                 [sample.tokens for sample in samples],
                 example.target_ids if settings.pretrain_weight else [],
-                scores,
                 {"rollout": np.concatenate([sample.logprobs for sample in samples], dtype=np.float32)},
             )
-            for example, samples, scores in zip(examples, groups, self.rewards(examples, groups), strict=True)
+            for example, samples in zip(rollout.examples, rollout.candidates, strict=True)
         ]
-        rewarded = time.perf_counter()
-        lengths = [length for episode in episodes for length in episode.lengths]
-        reward = fmean(score for episode in episodes for score in episode.scores)
-        episodes = episodes if self._has_critic else _without_ties(episodes)
-        if self.bench.reference:
-            plain = [TokenGroup(episode.source, episode.targets) for episode in _sampled(episodes)]
-            fill(_sampled(episodes), "reference", self.bench.reference.logprobs(plain, settings.temperature))
-        return episodes, {
-            **self.reward_counts(),
-            "reward": reward,
-            "length": fmean(lengths),
-            "tokens": sum(lengths),
-            "rollout_seconds": generated - started,
-            "reward_seconds": rewarded - generated,
-            "reference_seconds": time.perf_counter() - rewarded,
-        }
+        # A single update on the policy's own samples gets the old log-probs from its forward pass.
+        if self._has_critic or settings.passes * settings.minibatches > 1 or self.rollouts.is_stale:
+            logprobs, values = zip(*self.rollouts.trainer.map(experiences, partial(_score, settings)), strict=True)
+            set_column(experiences, "old", logprobs)
+            set_column(experiences, "values", values)
+        lengths = [length for experience in experiences for length in experience.lengths]
+        metrics = {"reward": float(np.mean(rollout.rewards)), "length": fmean(lengths), "tokens": sum(lengths)}
 
-    def _score(self, trainer: Trainer, episodes: list[Experience]) -> None:
-        """Adds the trainer's own log-probs and values, before any update."""
+        kl_weight, logprobs = self.state["kl_weight"], "old" if "old" in experiences[0].columns else "rollout"
+        log_ratios = torch.zeros(len(lengths), max(lengths))
+        if kl_weight:
+            set_column(experiences, "reference", self.rollouts.reference_logprobs(experiences, settings.temperature))
+            log_ratios = padded_column(experiences, logprobs) - padded_column(experiences, "reference")
+            metrics |= {"kl": log_ratios.sum(1).mean().item(), "kl_weight": kl_weight}
+        if settings.kl_target:
+            self.state["kl_weight"] = ppo.adapted_kl_weight(kl_weight, metrics["kl"], settings.kl_target)
+        self._add_advantages(experiences, torch.tensor(rollout.rewards, dtype=torch.float32), log_ratios, kl_weight)
+        return Step(list(self._minibatches(experiences, step)), metrics)
 
-        def score(policy: Any, batch: Sequence[Experience]) -> list[tuple[np.ndarray, np.ndarray]]:
-            scores = policy(batch, self.settings.temperature)
-            return list(zip(by_group(scores.logprobs, batch), by_group(scores.values, batch), strict=True))
+    def loss(self, model: Any, items: Sequence[Experience]) -> dict[str, Tensor]:
+        """The clipped policy loss, the references' cross-entropy, and with a critic the clipped value loss."""
+        settings, groups, temperatures = self.settings, [], []
+        # A reference joins its source's tree, so the mix costs no second pass. It is scored as the model is served.
+        for item in items:
+            references = [item.reference_ids] if item.reference_ids else []
+            groups.append(TokenGroup(item.source, [*item.targets, *references]))
+            temperatures += [settings.temperature] * len(item.targets) + [1.0] * len(references)
+        scores = model(groups, temperatures)
+        counts = [count for item in items for count in (item.target_tokens, len(item.reference_ids))]
+        sampled = torch.as_tensor(np.repeat([True, False] * len(items), counts), device=scores.logprobs.device)
+        stored = partial(column, items, device=sampled.device)
 
-        logprobs, values = zip(*trainer.map(episodes, score), strict=True)
-        fill(episodes, "old", logprobs)
-        fill(episodes, "values", values)
-
-    def _loss(self, tokens: int, reference_tokens: int, policy: Any, batch: Sequence[Experience]) -> dict[str, Tensor]:
-        settings = self.settings
-        # The reference joins its source's tree, so the mix costs no second pass.
-        groups = [
-            replace(each, targets=[*each.targets, each.reference_ids]) if each.reference_ids else each for each in batch
-        ]
-        scores = policy(groups, settings.temperature)
-        counts = [count for episode in batch for count in (sum(episode.lengths), len(episode.reference_ids))]
-        device = scores.logprobs.device
-        sampled = torch.as_tensor(np.repeat([True, False] * len(batch), counts), device=device)
-        stored = partial(column, batch, device=device)
         logprobs, rollout = scores.logprobs[sampled], stored("rollout")
-        old = stored("old") if self._scores_first else logprobs.detach()
+        old = stored("old") if "old" in items[0].columns else logprobs.detach()
         advantages = stored("advantages") * ppo.importance_weights(old, rollout, settings.importance_cap)
         ratios = (logprobs.detach() - old).exp()
-        figures = {
-            "policy_loss": ppo.clipped_policy_loss(logprobs, old, advantages, settings.clip).sum() / tokens,
-            "pretrain_loss": -scores.logprobs[~sampled].sum() / reference_tokens,
-            "ratio": ratios.sum() / tokens,
-            "clipped": ((ratios - 1).abs() > settings.clip).sum() / tokens,
-            "rollout_error": (old - rollout).abs().expm1().sum() / tokens,
+        terms = {
+            "policy_loss": ppo.clipped_policy_loss(logprobs, old, advantages, settings.clip).sum(),
+            "pretrain_loss": -scores.logprobs[~sampled].sum() * items[0].reference_scale,
+            "ratio": ratios.sum(),
+            "clipped": ((ratios - 1).abs() > settings.clip).sum(),
+            "rollout_mismatch": (old - rollout).abs().exp().sum(),
         }
-        loss = figures["policy_loss"] + settings.pretrain_weight * figures["pretrain_loss"]
+        loss = terms["policy_loss"] + settings.pretrain_weight * terms["pretrain_loss"]
         if self._has_critic:
             values = scores.values[sampled], stored("values"), stored("returns")
-            figures["value_loss"] = ppo.clipped_value_loss(*values, settings.value_clip).sum() / tokens
-            loss = loss + settings.value_weight * figures["value_loss"]
-        return {"loss": loss, **figures}
+            terms["value_loss"] = ppo.clipped_value_loss(*values, settings.value_clip).sum()
+            loss = loss + settings.value_weight * terms["value_loss"]
+        return {"loss": loss, **terms}
+
+    def _add_advantages(
+        self, experiences: Sequence[Experience], scores: Tensor, log_ratios: Tensor, kl_weight: float
+    ) -> None:
+        """`scores` is [sources, samples], and `log_ratios` to the base model [sources x samples, longest]."""
+        settings, lengths = self.settings, torch.tensor([length for each in experiences for length in each.lengths])
+        # How well a source can score depends on its reference, which the value head never sees.
+        centred = scores - (scores.mean(1, keepdim=True) if settings.samples > 1 else scores.mean())
+        rewards = ppo.token_rewards(centred.flatten(), log_ratios, lengths, kl_weight)
+        # Where all scores tie, only the penalty is left, and less than a nat of it must not become a full-sized push.
+        least_spread = max(kl_weight, ppo.ROUNDING)
+        if self._has_critic:
+            values, is_token = padded_column(experiences, "values"), torch.arange(rewards.shape[1]) < lengths[:, None]
+            advantages = ppo.generalised_advantages(rewards, values, settings.discount, settings.gae_lambda)
+            set_column(experiences, "returns", by_group((advantages + values)[is_token], experiences))
+            advantages = ppo.whiten(advantages[is_token], least_spread)
+        else:
+            returns, each_alone = rewards.sum(1).view_as(scores), settings.baseline == "grpo"
+            advantages = ppo.group_advantages(returns, each_alone, least_spread).flatten().repeat_interleave(lengths)
+        set_column(experiences, "advantages", by_group(advantages, experiences))
+
+    def _minibatches(self, experiences: Sequence[Experience], step: int) -> Iterator[Update]:
+        order, count = np.random.default_rng([self.seed, step]), min(self.settings.minibatches, len(experiences))
+        for _ in range(self.settings.passes):
+            for rows in np.array_split(order.permutation(len(experiences)), count):
+                tokens = sum(experiences[row].target_tokens for row in rows)
+                scale = tokens / max(1, sum(len(experiences[row].reference_ids) for row in rows))
+                yield Update([replace(experiences[row], reference_scale=scale) for row in rows], tokens)
+
+
+def _score(settings: Ppo, policy: Any, items: Sequence[Experience]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Gives each item's log-probs and values, [tokens] each, before any update on it."""
+    scores = policy(items, settings.temperature)
+    return list(zip(by_group(scores.logprobs, items), by_group(scores.values, items), strict=True))

@@ -15,6 +15,7 @@ from rlmt.data.corpus import Corpus
 from rlmt.llm.client import LlmClient, check_llm, describe
 from rlmt.llm.judge import judge
 from rlmt.llm.refine import refine
+from rlmt.models.codec import Codec
 from rlmt.preferences import Candidate, Item, Origin, PreferenceDatabase, Ranking
 from rlmt.preferences.drafts import Generate, model_version, stored_drafts
 from rlmt.preferences.exchange import open_preferences, store
@@ -23,15 +24,39 @@ from rlmt.preferences.records import distinct
 from rlmt.preferences.sample import sample_sources
 from rlmt.rewards.base import Reward, TextGroup
 from rlmt.rewards.overlap import SentenceChrf
+from rlmt.training.protocols import Workers
+from rlmt.training.stage import StageContext
 
+# More groups at once are scored faster, in more memory.
 _SCORED_AT_ONCE = 512
 
 
 class RankingsNeeded(Exception):
-    """No fault: the run waits for people, and the message says how to go on."""
+    """Pauses a run until people have ranked. It is no fault, and its message says how to go on."""
 
 
-def check(settings: Preferences, languages: LanguagePair) -> None:
+class PreferencesStage:
+    def __init__(self, settings: Preferences, context: StageContext) -> None:
+        self._settings, self._context = settings, context
+
+    def run(self, workers: Workers) -> dict[str, int]:
+        settings, context, codec = self._settings, self._context, Codec(self._context.base)
+
+        def generate(sources: Sequence[str]) -> list[list[str]]:
+            """Drafts nothing for a source that is too long to train on."""
+            assert workers.generator
+            encoded = zip(sources, codec.encode_sources(sources), strict=True)
+            fitting = [source for source, ids in encoded if len(ids) <= context.examples.max_tokens]
+            found = dict(zip(fitting, workers.generator.candidates(fitting, settings.search), strict=True))
+            return [[candidate.text for candidate in found.get(source, [])] for source in sources]
+
+        database, model = PreferenceDatabase(context.folder.path.parent, context.base.languages), context.base.folder
+        return collect(
+            settings, database, context.train, context.seed, workers.progress, generate, workers.reward, model
+        )
+
+
+def check(settings: Preferences, languages: LanguagePair, dev: Corpus | None = None) -> None:
     """Finds the user's mistakes before any training is spent on them."""
     for path in settings.files:
         if isinstance(earlier := open_preferences(path), PreferenceDatabase):
@@ -89,7 +114,7 @@ def _group(source: str, references: Sequence[str], texts: Sequence[str]) -> Text
 
 
 def _information(items: Sequence[Item]) -> Iterator[float]:
-    """People teach most where candidates differ much, and yet the reference does not settle which is better."""
+    """Rates what ranking each item would teach: most where candidates differ and the reference favours none."""
     groups = [_group(item.source, [text], item.texts) for item in items for text in (*item.texts, item.reference or "")]
     starts = range(0, len(groups), _SCORED_AT_ONCE)
     scores = chain.from_iterable(SentenceChrf().score(groups[start : start + _SCORED_AT_ONCE]) for start in starts)

@@ -17,24 +17,27 @@ from rlmt.common.progress import Progress
 from rlmt.config.reward_model import RewardModelTraining
 from rlmt.data.batching import Batches, even_parts
 from rlmt.data.corpus import Corpus
-from rlmt.data.keys import Keys
 from rlmt.losses.preference import ranking_loss
 from rlmt.models.card import locate_model
 from rlmt.models.reward_model import EncodedPair, PairTokenizer, RewardModel
-from rlmt.preferences import PreferenceDatabase
-from rlmt.preferences.rankings import ScoredTexts, outside, pairwise_accuracy, scored_texts, split_by_source
+from rlmt.models.size import ModelSize, model_size
+from rlmt.preferences.rankings import ScoredTexts, pairwise_accuracy, split_by_source
 from rlmt.rewards.reward_model_folder import RewardModelInfo
-from rlmt.training.loop import stage_steps
-from rlmt.training.protocols import Metrics, Trainer
+from rlmt.training.protocols import Trainer, Update, Workers
+from rlmt.training.selector import Competitor, Selector
+from rlmt.training.stage import Stage, StageContext, Step
 
+# Texts that tell whether a tokenizer can read a language. More would be surer, and slow the start.
 _TEXTS_TO_TRY = 200
+# Fewer rankings would give a wild mean and deviation, so training ones make up this number.
 _FEWEST_FOR_SCALE = 32
 
 
 @dataclass(frozen=True)
-class _Ranked:
+class EncodedRanking:
     pairs: list[EncodedPair]
-    judged: list[float]
+    scores: list[float]
+    """One per pair. Higher is preferred."""
 
     @property
     def width(self) -> int:
@@ -45,144 +48,119 @@ class _Ranked:
         return self.width * len(self.pairs)
 
 
-def _rewards(model: Any, batch: Sequence[_Ranked]) -> Sequence[Tensor]:
-    """One pass per candidate, however many pairs it is in."""
-    return model([pair for ranked in batch for pair in ranked.pairs]).split([len(ranked.pairs) for ranked in batch])
+class RewardModelStage(Stage):
+    settings: RewardModelTraining
+
+    def __init__(self, settings: RewardModelTraining, context: StageContext) -> None:
+        rankings, self.languages = context.rankings, context.base.languages
+        split = split_by_source(rankings, settings.dev_share, context.seed)
+        self.tokenizer = _open_tokenizer(settings, self.languages, [text for each in rankings for text in each.scores])
+        if not self.tokenizer.can_read(_sample([ranking.source for ranking in rankings])):
+            self.tokenizer.reads_source = False
+            context.progress.note(
+                f"reward_model: {settings.encoder} cannot read {english_name(self.languages.source)}, so it scores the "
+                "translation alone: it can learn what is fluent, but not what is faithful"
+            )
+        self.train, self.dev = map(self._encode, split)
+        cut = sum(pair.truncated for ranking in self.train + self.dev for pair in ranking.pairs)
+        context.progress.note(
+            f"reward_model: {len(self.train):,} rankings to learn from, {len(self.dev):,} for dev"
+            + (f", {cut:,} candidates truncated" if cut else "")
+        )
+        # The rankings of a batch are alike in length, so that little is padding.
+        self._parts = even_parts([1] * len(self.train), math.ceil(len(self.train) / settings.rankings))
+        super().__init__(settings, context, Batches(np.arange(len(self._parts)), 1, context.seed))
+
+    def model_size(self) -> ModelSize:
+        return model_size(locate_model(self.settings.encoder))
+
+    def build(self, device: torch.device, dtype: torch.dtype, recompute_layers: bool) -> RewardModel:
+        settings = self.settings
+        model = RewardModel.untrained(locate_model(settings.encoder), settings.layers, settings.frozen_layers, dtype)
+        if recompute_layers:
+            model.encoder.gradient_checkpointing_enable({"use_reentrant": False})
+        return model.to(device)
+
+    def start(self, trainer: Trainer, workers: Workers) -> Selector:
+        return _AccuracySelector(self, trainer, workers.progress)
+
+    def prepare(self, step: int) -> Step:
+        rankings = self.train[self._parts[self.batches[step][0]]]
+        tokens = sum(len(pair.ids) for ranking in rankings for pair in ranking.pairs)
+        return Step([Update(rankings, len(rankings))], {"tokens": tokens})
+
+    def loss(self, model: Any, items: Sequence[EncodedRanking]) -> dict[str, Tensor]:
+        return {"loss": _summed_loss(_rewards(model, items), items)}
+
+    def _encode(self, rankings: Sequence[ScoredTexts]) -> list[EncodedRanking]:
+        pairs = [self.tokenizer.encode([each.source] * len(each.scores), [*each.scores]) for each in rankings]
+        encoded = map(EncodedRanking, pairs, ([*each.scores.values()] for each in rankings))
+        return sorted(encoded, key=lambda ranking: ranking.width)
 
 
-def _loss(rewards: Sequence[Tensor], batch: Sequence[_Ranked]) -> Tensor:
+class _AccuracySelector(Selector):
+    """Selects the weights that order the most pairs of the held-out rankings rightly."""
+
+    def __init__(self, stage: RewardModelStage, trainer: Trainer, progress: Progress) -> None:
+        super().__init__(stage.folder, "accuracy", progress)
+        self._stage, self._trainer = stage, trainer
+
+    def evaluate(self, step: int) -> Competitor:
+        stage, dev = self._stage, self._stage.dev
+        scored = dev + stage.train[: max(_FEWEST_FOR_SCALE - len(dev), 0)]
+        # The head starts at zero.
+        rewards = self._trainer.map(scored, _plain_rewards) if step else [[0.0] * len(each.pairs) for each in scored]
+        on_dev, spread = rewards[: len(dev)], np.concatenate(rewards)
+
+        def save(folder: Path) -> None:
+            self._trainer.module.save(folder, self._trainer.weights())
+            stage.tokenizer.tokenizer.save_pretrained(folder)
+            scale = {"mean": spread.mean(), "deviation": spread.std() or 1}
+            RewardModelInfo(languages=stage.languages, reads_source=stage.tokenizer.reads_source, **scale).write(folder)
+
+        accuracy = pairwise_accuracy(on_dev, [ranking.scores for ranking in dev])
+        loss = _summed_loss([torch.tensor(each) for each in on_dev], dev).item() / len(dev)
+        return Competitor({"accuracy": accuracy, "loss": loss}, save)
+
+
+def _rewards(model: Any, rankings: Sequence[EncodedRanking]) -> Sequence[Tensor]:
+    """Gives each ranking's rewards, [candidates], from one pass per candidate however many pairs it is in."""
+    return model([pair for each in rankings for pair in each.pairs]).split([len(each.pairs) for each in rankings])
+
+
+def _plain_rewards(model: Any, rankings: Sequence[EncodedRanking]) -> list[list[float]]:
+    return [rewards.tolist() for rewards in _rewards(model, rankings)]
+
+
+def _summed_loss(rewards: Sequence[Tensor], rankings: Sequence[EncodedRanking]) -> Tensor:
     losses = [
-        ranking_loss(values, torch.tensor(ranked.judged, dtype=torch.float64, device=values.device))
-        for values, ranked in zip(rewards, batch, strict=True)
+        ranking_loss(values, values.new_tensor(ranking.scores, dtype=torch.float64))
+        for values, ranking in zip(rewards, rankings, strict=True)
     ]
     return torch.stack(losses).sum()
 
 
-class RewardModelStage:
-    name = "reward_model"
-    metric = "accuracy"
-
-    def __init__(
-        self,
-        settings: RewardModelTraining,
-        encoder: Path,
-        tokenizer: PairTokenizer,
-        languages: LanguagePair,
-        split: tuple[list[ScoredTexts], list[ScoredTexts]],
-        seed: int,
-    ) -> None:
-        self.settings: Any = settings
-        self._encoder, self._tokenizer, self._languages = encoder, tokenizer, languages
-        self.train, self.dev = map(self._encode, split)
-        # The rankings of a batch are alike in length, so that little is padding.
-        self._parts = even_parts([1] * len(self.train), math.ceil(len(self.train) / settings.rankings))
-        self._order = Batches(np.arange(len(self._parts)), np.ones(len(self._parts), np.int32), 1, seed)
-        self.steps = stage_steps(settings, len(self._parts))
-        self.state: dict[str, Any] = {"updates": 0}
-
-    def _encode(self, rankings: Sequence[ScoredTexts]) -> list[_Ranked]:
-        encoded = [
-            _Ranked(self._tokenizer.encode([each.source] * len(each.scores), [*each.scores]), [*each.scores.values()])
-            for each in rankings
-        ]
-        return sorted(encoded, key=lambda ranked: ranked.width)
-
-    def build(self, device: torch.device, dtype: torch.dtype, recompute_layers: bool) -> RewardModel:
-        # Another node has a hub cache of its own.
-        encoder = self._encoder if self._encoder.exists() else locate_model(self.settings.encoder)
-        self._model = RewardModel.untrained(encoder, self.settings.layers, self.settings.frozen_layers, dtype)
-        if recompute_layers:
-            self._model.encoder.gradient_checkpointing_enable({"use_reentrant": False})
-        return self._model.to(device)
-
-    def step(self, trainer: Trainer, index: int) -> Metrics:
-        rankings = self.train[self._parts[self._order[index][0]]]
-        figures = trainer.update(
-            rankings, lambda model, batch: {"loss": _loss(_rewards(model, batch), batch) / len(rankings)}
-        )
-        self.state["updates"] += 1
-        return figures | {"tokens": sum(len(pair.ids) for ranked in rankings for pair in ranked.pairs)}
-
-    def validate(self, trainer: Trainer) -> Metrics:
-        # A handful of dev rankings would give a wild scale, so training ones make up the number.
-        scored = self.dev + self.train[: max(_FEWEST_FOR_SCALE - len(self.dev), 0)]
-        if self.state["updates"]:
-            rewards = trainer.map(scored, lambda model, batch: [each.tolist() for each in _rewards(model, batch)])
-        else:
-            # The head starts at zero.
-            rewards = [[0.0] * len(ranked.pairs) for ranked in scored]
-        self._all_rewards, on_dev = np.concatenate(rewards), rewards[: len(self.dev)]
-        return {
-            "accuracy": pairwise_accuracy(on_dev, [ranked.judged for ranked in self.dev]),
-            "loss": _loss([torch.tensor(each) for each in on_dev], self.dev).item() / len(self.dev),
-        }
-
-    def export(self, trainer: Trainer, folder: Path) -> None:
-        weights = trainer.weights()
-
-        def write() -> None:
-            self._model.save(folder, weights)
-            self._tokenizer.tokenizer.save_pretrained(folder)
-            RewardModelInfo(
-                languages=self._languages,
-                reads_source=self._tokenizer.reads_source,
-                mean=self._all_rewards.mean(),
-                deviation=self._all_rewards.std() or 1,
-            ).write(folder)
-
-        trainer.from_leader(write)
+def check(settings: RewardModelTraining, languages: LanguagePair, dev: Corpus) -> None:
+    """Fetches the encoder, and refuses an unsuitable one."""
+    _open_tokenizer(settings, languages, [references[0] for references in dev.references])
 
 
-def _sample(texts: Sequence[str]) -> Sequence[str]:
-    return texts[:: len(texts) // _TEXTS_TO_TRY + 1]
-
-
-def check(settings: RewardModelTraining, languages: LanguagePair, targets: Sequence[str]) -> tuple[Path, PairTokenizer]:
-    """Fetches the encoder, and refuses an unsuitable one. `targets` is any text at hand in the target language."""
+def _open_tokenizer(settings: RewardModelTraining, languages: LanguagePair, targets: Sequence[str]) -> PairTokenizer:
     folder = locate_model(settings.encoder)
-    config = AutoConfig.from_pretrained(folder)
-    tokenizer = PairTokenizer(folder)
+    config, tokenizer = AutoConfig.from_pretrained(folder), PairTokenizer(folder)
     if config.is_encoder_decoder or tokenizer.tokenizer.sep_token is None:
         raise UserError(f"reward_model.encoder: {settings.encoder} is a {config.model_type} model, and not BERT-like")
     if (settings.layers or 0) > config.num_hidden_layers:
         raise UserError(f"reward_model.layers: {settings.encoder} has only {config.num_hidden_layers} layers")
     if settings.frozen_layers > (layers := settings.layers or config.num_hidden_layers):
         raise UserError(f"reward_model.frozen_layers: the model has only {layers} layers")
-    if targets and not tokenizer.can_read(_sample(targets)):
+    if not tokenizer.can_read(_sample(targets)):
         raise UserError(
             f"reward_model.encoder: {settings.encoder} cannot read {english_name(languages.target)}, the target "
             "language: too much of it is missing from its vocabulary. Choose an encoder that was trained on it."
         )
-    return folder, tokenizer
+    return tokenizer
 
 
-def prepare(
-    settings: RewardModelTraining,
-    database: PreferenceDatabase,
-    languages: LanguagePair,
-    held_out: Sequence[Corpus],
-    seed: int,
-    progress: Progress,
-) -> RewardModelStage:
-    """`held_out` is the run's dev and test: a reward that had seen their sources would leak them to the translator."""
-    stored = database.training_rankings()
-    decided = scored_texts(stored, languages.target)
-    usable = outside(decided, Keys(Corpus.join(held_out)))
-    split = split_by_source(usable, settings.dev_share, seed)
-    folder, tokenizer = check(settings, languages, [text for ranking in usable for text in ranking.scores])
-    if not tokenizer.can_read(_sample([ranking.source for ranking in usable])):
-        tokenizer.reads_source = False
-        progress.note(
-            f"reward_model: {settings.encoder} cannot read {english_name(languages.source)}, so it scores the "
-            "translation alone: it can learn what is fluent, but not what is faithful"
-        )
-    stage = RewardModelStage(settings, folder, tokenizer, languages, split, seed)
-    counts = {
-        "rankings to learn from": len(stage.train),
-        "for dev": len(stage.dev),
-        "left out as all ties": len(stored) - len(decided),
-        "left out for a source in dev or test": len(decided) - len(stage.train) - len(stage.dev),
-        "candidates truncated": sum(pair.truncated for ranked in stage.train + stage.dev for pair in ranked.pairs),
-    }
-    progress.note(f"reward_model: {', '.join(f'{count:,} {what}' for what, count in counts.items() if count)}")
-    return stage
+def _sample(texts: Sequence[str]) -> Sequence[str]:
+    return texts[:: len(texts) // _TEXTS_TO_TRY + 1]

@@ -1,1 +1,1 @@
-"""What the stages share: the loop, the selector, checkpoints, metrics and rollouts."""
+"""What all stages share: the loop, rollouts, the selector, checkpoints, metrics and examples."""

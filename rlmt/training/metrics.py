@@ -1,38 +1,58 @@
-"""A stage's figures, in metrics.jsonl and as TensorBoard events."""
+"""A stage's metrics, in metrics.jsonl and as TensorBoard events."""
 
 import json
-from collections.abc import Mapping
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-from tensorboardX import SummaryWriter
-
-from rlmt.common.files import write_text
+from rlmt.common.files import write_text, writing
+from rlmt.training.protocols import Metrics
 
 _FILE = "metrics.jsonl"
 
 
-def read_metrics(folder: Path) -> list[dict[str, float]]:
-    """A crash can leave a last line without its end."""
+def read_metrics(folder: Path) -> list[Metrics]:
+    """Reads a stage's log, without a last line that a crash has left unfinished."""
     path = folder / _FILE
     return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n")[:-1]] if path.exists() else []
 
 
 class MetricsLogger:
-    def __init__(self, folder: Path, resumed_step: int | None) -> None:
-        """Forgets whatever came after the checkpoint, since those steps are taken again."""
-        folder.mkdir(parents=True, exist_ok=True)
-        self._path = folder / _FILE
-        last = -1 if resumed_step is None else resumed_step
-        write_text(
-            self._path, "".join(json.dumps(line) + "\n" for line in read_metrics(folder) if line["step"] <= last)
-        )
-        self._events = SummaryWriter(str(folder), purge_step=last + 1, flush_secs=10)
+    """Writes in the caller's thread. `SummaryWriter` has its own, whose failure would block the caller for good."""
 
-    def write(self, step: int, figures: Mapping[str, float]) -> None:
-        with self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"step": step, **figures}) + "\n")
-        for name, value in figures.items():
-            self._events.add_scalar(name, value, step)
+    def __init__(self, folder: Path, resumed_step: int, publish: Callable[[Metrics], None] | None = None) -> None:
+        """Forgets whatever came after the checkpoint, if there is one, since those steps are taken again."""
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event, SessionLog
+
+        folder.mkdir(parents=True, exist_ok=True)
+        self._path, self._publish = folder / _FILE, publish
+        first = resumed_step + 1 if resumed_step else 0
+        write_text(
+            self._path, "".join(json.dumps(each) + "\n" for each in read_metrics(folder) if each["step"] < first)
+        )
+        self._events = EventsWriter(str(folder / "events"))
+        # TensorBoard drops the earlier files' events from this step on.
+        self._events.write_event(Event(step=first, session_log=SessionLog(status=SessionLog.START)))
+
+    def write(self, step: int, metrics: Metrics, prefix: str = "") -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        named, event = (
+            {prefix + name: value for name, value in metrics.items()},
+            Event(wall_time=time.time(), step=step),
+        )
+        for name, value in named.items():
+            event.summary.value.add(tag=name, simple_value=value)
+        with writing(self._path), self._path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"step": step, **named}) + "\n")
+            self._events.write_event(event)
+            self._events.flush()
+        if self._publish:
+            self._publish(named)
 
     def close(self) -> None:
-        self._events.close()
+        # All is flushed, unless a write has failed, and then that is the error to show.
+        with suppress(OSError):
+            self._events.close()

@@ -1,19 +1,21 @@
-"""What the stages ask of the places where they run. The `actors` package provides it on Ray."""
+"""What a stage asks of the processes that it runs on. The `actors` package provides it on Ray."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
-from torch import Tensor, nn
 
+from rlmt.common.progress import Progress
 from rlmt.config.search import Search
-from rlmt.config.training import Training
-from rlmt.models.policy import TokenGroup
 from rlmt.models.types import Weights
 from rlmt.rewards.base import Reward
-from rlmt.translation.translator import Candidate, Seed
+
+if TYPE_CHECKING:
+    from rlmt.models.policy import TokenGroup
+    from rlmt.translation.translator import Candidate, Seed
 
 Metrics = dict[str, float]
 
@@ -21,76 +23,70 @@ Metrics = dict[str, float]
 class Sized(Protocol):
     @property
     def size(self) -> int:
-        """In tokens."""
+        """The item's tokens, by which work is shared among ranks and micro-batches."""
 
 
 Item = TypeVar("Item", bound=Sized)
 Result = TypeVar("Result")
 
 
+@dataclass(frozen=True)
+class Update:
+    """The items of one optimizer step."""
+
+    items: Sequence[Sized]
+    normalizer: float
+    """Divides the items' summed loss, as their number or their tokens would."""
+
+
 class Generator(Protocol):
+    """Decodes with the weights that it was last given, and at first with the base model's."""
+
     def load(self, weights: Weights) -> None: ...
 
     def candidates(
-        self, sentences: Sequence[str], search: Search, seeds: Sequence[Seed] | None = None
-    ) -> list[list[Candidate]]: ...
+        self, sentences: Sequence[str], search: Search, seeds: Sequence["Seed"] | None = None
+    ) -> list[list["Candidate"]]: ...
 
 
 class Scorer(Reward, Protocol):
     counts: Counter[str]
+    """How many translations the reward has guarded against or cut, by kind."""
 
 
 class Reference(Protocol):
-    def logprobs(self, groups: Sequence[TokenGroup], temperature: float) -> list[np.ndarray]:
-        """For each group, the frozen model's log-probabilities of its targets' tokens, end to end."""
+    def logprobs(self, groups: Sequence["TokenGroup"], temperature: float) -> list[np.ndarray]:
+        """Gives, for each group, the frozen base model's log-probabilities of its targets' tokens, end to end."""
+
+
+@dataclass(frozen=True)
+class Workers:
+    """The processes beside the trainer. A stage gets those that its `Needs` name."""
+
+    progress: Progress
+    generator: Generator | None = None
+    reward: Scorer | None = None
+    reference: Reference | None = None
+    overlap: bool = False
+    """Whether the generator has its own hardware, and so can work during an update."""
 
 
 class Trainer(Protocol):
-    """Every rank makes the same calls with the same items, and gets the same results.
+    """The model and its optimizer. The leader calls it, and it shares the work among all ranks."""
 
-    The trainer shares the items out, and hands each micro-batch to a function, with the module to call once.
-    """
+    module: Any
+    """What `Stage.build` returned. Under ZeRO-3 its parameters are only shards: see `weights`."""
+    updates: int
+    """The optimizer steps taken so far."""
 
-    is_leader: bool
-
-    def from_leader(self, work: Callable[[], Result]) -> Result:
-        """Runs `work` on rank 0 alone."""
+    def update(self, update: Update, learning_rate: float) -> Metrics:
+        """Takes one optimizer step on `Stage.loss`, and returns its terms and the gradient's norm."""
 
     def map(self, items: Sequence[Item], work: Callable[[Any, Sequence[Item]], Sequence[Result]]) -> list[Result]:
-        """One result per item, computed without gradients or dropout."""
-
-    def update(self, items: Sequence[Item], loss: Callable[[Any, Sequence[Item]], Mapping[str, Tensor]]) -> Metrics:
-        """One optimizer step on the sum of each micro-batch's "loss". Returns the sums of all that `loss` gives."""
+        """Gives one result per item, from `work(model, micro_batch)` without gradients. `work` must pickle."""
 
     def weights(self) -> Weights:
-        """The module's whole parameters on the leader, and nothing elsewhere. Valid until the next update."""
-
-    def set_learning_rate(self, rate: float) -> None: ...
+        """Gathers the whole parameters, which stay valid until the next update."""
 
     def save(self, folder: Path) -> None:
-        """Parameters and optimizer state, in a form that any number of ranks can load."""
-
-
-class Stage(Protocol):
-    """Built by the driver and pickled to every rank."""
-
-    name: str
-    settings: Training
-    steps: int
-    metric: str
-    """The dev figure to raise."""
-    state: dict[str, Any]
-    """What a checkpoint must keep, as JSON."""
-
-    def build(self, device: Any, dtype: Any, recompute_layers: bool) -> nn.Module:
-        """The module to train, in fp32. `dtype` is for its own autocast.
-
-        Its optional `rate_factors` scale the learning rate of parameters by the start of their names.
-        """
-
-    def step(self, trainer: Trainer, index: int) -> Metrics: ...
-
-    def validate(self, trainer: Trainer) -> Metrics: ...
-
-    def export(self, trainer: Trainer, folder: Path) -> None:
-        """All ranks call it, and the leader writes the model that was last validated into the empty `folder`."""
+        """Writes parameters and optimizer state, in a form that any number of ranks can load."""

@@ -1,0 +1,30 @@
+"""Joins what rlmt computes to where it runs."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from rlmt.common.progress import Progress
+from rlmt.evaluation.report import Report
+from rlmt.run.backend import Backend
+from rlmt.run.config import RunConfig
+from rlmt.run.pipeline import Pipeline
+
+
+def train(config: RunConfig, progress: Progress) -> Report:
+    """Runs or resumes a config's stages on Ray."""
+
+    @contextmanager
+    def on_ray() -> Iterator[Backend]:
+        from actors.cluster import connect
+        from rlmt.common.hardware import return_freed_memory
+
+        # What reading the data took is not needed again.
+        return_freed_memory()
+        with connect():
+            # It imports Ray, which must find the variables that `connect` sets.
+            from actors.backend import RayBackend
+
+            with closing(RayBackend(config, progress)) as backend:
+                yield backend
+
+    return Pipeline(config, progress).run(on_ray)

@@ -1,0 +1,75 @@
+"""Decides what may change when a run resumes."""
+
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+from rlmt.common.errors import UserError
+from rlmt.run.config import RunConfig
+from rlmt.run.folder import RunFolder
+from rlmt.stages.registry import STAGES
+
+_SHARED_BY_STAGES = ("model", "languages", "seed", "prompt", "search", "data.max_tokens")
+_LENGTH = ("steps", "epochs")
+_HARMLESS = ("validate_every", "checkpoint_minutes")
+
+
+def reconcile(
+    folder: RunFolder, config: RunConfig, fingerprints: dict[str, str], count_steps: Callable[[str], int]
+) -> None:
+    """Refuses changes that would make finished work wrong, and discards what the other changes outdate.
+
+    `count_steps` gives a stage's steps under `config`.
+    """
+    if (stored := folder.stored_config()) is None:
+        folder.require_unused()
+        return
+    begun = folder.begun_stages()
+    before, now = _flatten(stored), _flatten(config.model_dump(mode="json"))
+    changed = [key for key in before if not _within(key, "record", "resources") and before[key] != now.get(key)]
+    changed += [key for key in now if key not in before and before.get(key.rpartition(".")[0], 0) is None]
+
+    def refuse(change: str) -> UserError:
+        return UserError(
+            f"{folder} was started with other settings: {change}. Put that back to resume (its config.yaml has"
+            f" the settings), or set another output; `model={folder}` goes on from its model."
+        )
+
+    if config.stages[: len(begun)] != begun:
+        raise refuse(f"it has run the stages {begun}, and stages is now {config.stages}")
+    for name in ("train", "dev") if begun else ():
+        if stored["record"]["data"][name] != fingerprints[name]:
+            raise refuse(f"data.{name} now gives other pairs")
+    shared = (*_SHARED_BY_STAGES, *(["data.dev_size"] if config.data.dev is None else []))
+    reopened = False
+    for key in changed if begun else ():
+        section, _, name = key.partition(".")
+        if section == begun[-1] and (name in _LENGTH or STAGES[section].gives == "rankings"):
+            reopened = True
+        elif _within(key, *shared, *begun) and name not in _HARMLESS:
+            raise refuse(f"{key} was {before.get(key)}, and is now {now.get(key)}")
+    if reopened:
+        last = folder.stage(begun[-1])
+        if last.steps_taken and (steps := count_steps(last.name)) < last.steps_taken:
+            raise refuse(f"{last.name} has taken {last.steps_taken:,} steps, and would now end after {steps:,}")
+        last.reopen()
+
+    if changed or stored["record"]["data"] != fingerprints:
+        folder.report.unlink(missing_ok=True)
+        # Before its first checkpoint, a stage has only what it can make again.
+        for name in set(stored["stages"]) - set(begun):
+            shutil.rmtree(folder.stage(name).path, ignore_errors=True)
+        if not begun:
+            shutil.rmtree(folder.new_model, ignore_errors=True)
+
+
+def _within(key: str, *sections: str) -> bool:
+    return any(key == section or key.startswith(f"{section}.") for section in sections)
+
+
+def _flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        is_section = isinstance(value, dict) and key != "mix"
+        flat |= _flatten(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
+    return flat

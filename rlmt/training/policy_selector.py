@@ -1,0 +1,108 @@
+"""Selects a translator's weights and search. Every competitor is scored in the same way, the base model first."""
+
+import hashlib
+from functools import partial
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from rlmt import __version__
+from rlmt.common.files import atomic_file
+from rlmt.common.progress import Progress
+from rlmt.evaluation.dev_set import DevSet, as_scored
+from rlmt.models.card import Card
+from rlmt.models.loading import load_family, save_translator
+from rlmt.models.types import Weights
+from rlmt.preferences.records import digest
+from rlmt.training.folder import StageFolder, read_selection
+from rlmt.training.protocols import Metrics
+from rlmt.training.rollouts import Rollouts
+from rlmt.training.selector import Competitor, Selector
+
+
+class PolicySelector(Selector):
+    def __init__(
+        self,
+        folder: StageFolder,
+        base: Card,
+        dev: DevSet,
+        rollouts: Rollouts,
+        progress: Progress,
+        last_step: int,
+        average_last: int = 1,
+    ) -> None:
+        """At `last_step`, the mean of the weights at the last `average_last` validations competes too."""
+        super().__init__(folder, dev.metric, progress)
+        self._base, self._dev, self._rollouts = base, dev, rollouts
+        self._last_step, self._average_last = last_step, average_last
+
+    def evaluate(self, step: int) -> Competitor:
+        weights = self._rollouts.weights()
+        if step == 0:
+            base = self._competitor(weights, self._stored_scores(self._base.local_folder()))
+            self._base = as_scored(self._base, base.scores)
+            return base
+        current = self._competitor(weights)
+        if self._average_last > 1:
+            recent = _keep_recent(self._folder.recent_weights, step, weights, self._average_last)
+            if step == self._last_step:
+                mean = self._competitor(_mean(recent))
+                score = f"{self._metric} {mean.scores[self._metric]:.2f}"
+                self._progress.note(f"{self._folder.name}: the mean of the last weights has dev {score}")
+                return mean if self._beats(mean.scores, current.scores) else current
+        return current
+
+    def resume(self) -> None:
+        """Scores the base model and the selected one again, unless their scores still compare with new ones."""
+        selection = self.result()
+        if self._stored_scores(self._folder.model):
+            self._base = as_scored(self._base, selection["start"])
+            return
+        self._progress.note(f"{self._folder.name}: scoring the base model and step {selection['step']} again")
+        base = self._competitor(_saved_weights(self._base))
+        self._base = as_scored(self._base, base.scores)
+        selected = self._competitor(_saved_weights(self._base.at(self._folder.model)))
+        step, best = (selection["step"], selected) if self._beats(selected.scores, base.scores) else (0, base)
+        self._keep(step, best, base.scores)
+
+    def fingerprint(self, model: Path) -> str:
+        dev, hashes = self._dev, []
+        for path in sorted(model.glob("*.safetensors")):
+            with path.open("rb") as file:
+                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+        decoding = self._base.searching(length_penalty=0) if dev.tunes_length_penalty else self._base
+        settings = decoding.model_dump(include={"prompt", "search"})
+        return digest(__version__, dev.corpus.fingerprint, dev.metric, dev.tunes_length_penalty, settings, hashes)
+
+    def _stored_scores(self, model: Path) -> Metrics | None:
+        selection = read_selection(model)
+        return selection["dev"] if selection and selection.get("fingerprint") == self.fingerprint(model) else None
+
+    def _competitor(self, weights: Weights, scores: Metrics | None = None) -> Competitor:
+        scores = scores or self._dev.score(self._base, self._rollouts.load(weights).candidates, self._progress)
+        family = self._rollouts.trainer.module.family
+        return Competitor(scores, partial(save_translator, family, weights, as_scored(self._base, scores)))
+
+
+def _saved_weights(card: Card) -> Weights:
+    return {name: value.detach() for name, value in load_family(card, torch.device("cpu")).model.named_parameters()}
+
+
+def _keep_recent(folder: Path, step: int, weights: Weights, count: int) -> list[Path]:
+    """Stores the weights, so that they outlast an interruption, and returns the files of the last `count`."""
+    folder.mkdir(exist_ok=True)
+    with atomic_file(folder / f"step-{step:09}.safetensors") as unfinished:
+        save_file(dict(weights), unfinished)
+    files = sorted(folder.glob("step-*.safetensors"))
+    for older in files[:-count]:
+        older.unlink()
+    return files[-count:]
+
+
+def _mean(files: list[Path]) -> Weights:
+    sums: dict[str, torch.Tensor] = {}
+    for file in files:
+        for name, tensor in load_file(file).items():
+            sums[name] = tensor + sums.get(name, 0)
+    return {name: tensor / len(files) for name, tensor in sums.items()}
