@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import random
+import sys
 import threading
 from pathlib import Path
 
@@ -15,6 +16,15 @@ from transformers import AutoTokenizer, XLMRobertaConfig, XLMRobertaModel
 from rlmt.common.hardware import default_device
 from rlmt.models.families import family_of
 from tests import oracles, tiny
+
+
+@pytest.fixture(autouse=True)
+def forget_users_modules(monkeypatch):
+    """Each test's project folder has its own reward module, under the same name."""
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    yield
+    for name in ("my_reward", "toy_reward"):
+        sys.modules.pop(name, None)
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rlmt.run.config import load_config
+from rlmt.run.config_file import load_config
 
 ROOT = Path(__file__).parents[1]
 RUN_CONFIGS = [path for path in sorted(ROOT.glob("configs/*.yaml")) if "stages" in yaml.safe_load(path.read_text())]

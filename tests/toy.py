@@ -5,7 +5,10 @@ import os
 import random
 import tempfile
 from collections import Counter
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from pkgutil import resolve_name
 
 from safetensors.torch import load_file
 from torch import distributed
@@ -13,24 +16,24 @@ from torch import distributed
 from actors.trainer import DeepSpeedTrainer
 from actors.zero import EngineOptions
 from rlmt.config.search import Search
-from rlmt.config.stages import Dpo, Ppo, Sft, Simcl
 from rlmt.data.corpus import Corpus
+from rlmt.evaluation.dev_set import DevSet
 from rlmt.models.card import open_model
 from rlmt.models.codec import Codec
 from rlmt.models.reference import FrozenReference
-from rlmt.stages.dpo import DpoStage
-from rlmt.stages.ppo import PpoStage
-from rlmt.stages.sft import SftStage
-from rlmt.stages.simcl import SimclStage
+from rlmt.rewards.build import build_reward
+from rlmt.run.config_file import load_config
+from rlmt.run.pipeline import Pipeline
+from rlmt.stages.registry import STAGES
 from rlmt.training.examples import tokenize
 from rlmt.training.folder import StageFolder
 from rlmt.training.loop import Loop
-from rlmt.training.policy_stage import StageContext
+from rlmt.training.protocols import Workers
+from rlmt.training.stage import StageContext
 from rlmt.translation.translator import Translator
 from tests.tiny import WORDS
 
 FAVOURITES = set(WORDS[60:75])
-STAGES = {"sft": (SftStage, Sft), "simcl": (SimclStage, Simcl), "ppo": (PpoStage, Ppo), "dpo": (DpoStage, Dpo)}
 
 
 class Quiet:
@@ -69,25 +72,38 @@ def toy_corpus(count, seed=0, references=True):
     return Corpus.from_texts("toy", sources, [[target] if references else [] for target in targets])
 
 
-def toy_stage(name, model, folder, corpus=None, bench=None, extra=(), **settings):
+def toy_stage(name, model, folder, corpus=None, context=None, workers=None, **settings):
+    """A stage on made-up data. Its `workers` attribute is what `run_stage` gives it."""
     plain = {"prompt": "{text}", "search": Search(candidates=1, max_length_ratio=1)}
-    bench = bench or {}
-    card = bench.get("start") or open_model(model, "en", "de").model_copy(update=plain)
-    stage_class, settings_class = STAGES[name]
-    chosen = settings_class(**settings)
+    context, workers, spec, corpus = context or {}, workers or {}, STAGES[name], corpus or toy_corpus(200)
+    card = context.get("base") or open_model(model, "en", "de").model_copy(update=plain)
+    chosen = spec.settings(**settings)
     parts = {
-        "start": card,
-        "examples": tokenize(corpus or toy_corpus(200), Codec(card), Path(tempfile.mkdtemp(dir=folder.parent)), 64),
+        "folder": StageFolder(folder),
+        "base": card,
+        "train": corpus,
+        "examples": tokenize(corpus, Codec(card), Path(tempfile.mkdtemp(dir=folder.parent)), 64),
         "dev": toy_corpus(12, seed=1),
         "seed": 3,
-        "folder": folder,
         "progress": Quiet(),
-        "generator": bench.get("generator") or Translator(card, "fp32"),
-        "reward": Favourites(),
-        "reward_needs_references": False,
-        "reference": FrozenReference(card, "fp32") if chosen.needs_reference_model else None,
+        "needs_references": spec.needs(chosen).references,
     }
-    return stage_class(chosen, StageContext(**parts | bench), *extra)
+    stage = resolve_name(spec.implementation)(chosen, StageContext(**parts | context))
+    reference = FrozenReference(card, "fp32") if spec.needs(chosen).reference_model else None
+    generator = workers.get("generator") or Translator(card, "fp32")
+    stage.workers = replace(Workers(Quiet(), generator, Favourites(), reference), **workers)
+    return stage
+
+
+def script_dev_scores(stage, *scores):
+    """Has the stage's competitors get these BLEU scores in turn."""
+    remaining = iter(scores)
+
+    class Scripted(DevSet):
+        def score(self, card, candidates, progress):
+            return {"bleu": next(remaining)}
+
+    stage.dev = Scripted(**vars(stage.dev))
 
 
 def join_ranks(rank=0, ranks=1, meeting_file=None):
@@ -96,21 +112,51 @@ def join_ranks(rank=0, ranks=1, meeting_file=None):
     distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
 
 
-def run_stage(stage, folder, **options):
-    """Runs or resumes the stage in `folder`, and returns the trainer."""
+def run_stage(stage, workers=None, **options):
+    """Runs or resumes the stage, and returns the trainer."""
     before = dict(os.environ)
     try:
         if not distributed.is_initialized():
             join_ranks()
         os.environ.setdefault("LOCAL_RANK", "0")
-        stage_folder = StageFolder(folder)
-        trainer = DeepSpeedTrainer(stage, EngineOptions(**{"precision": "fp32"} | options), 3, stage_folder.checkpoint)
-        Loop(stage, trainer, stage_folder, Quiet()).run()
+        trainer = DeepSpeedTrainer(stage, EngineOptions(**{"precision": "fp32"} | options))
+        trainer.lead(Loop(stage, trainer, workers or stage.workers).run)
         return trainer
     finally:
         # Later tests start Ray, whose ranks would inherit these.
         os.environ.clear()
         os.environ.update(before)
+
+
+@dataclass
+class LocalBackend:
+    """Holds in this process what Ray's actors would."""
+
+    languages: object
+    progress: Quiet = field(default_factory=Quiet)
+    overlaps: bool = False
+
+    def require_visible(self, path, what):
+        assert path.exists()
+
+    def generator(self, card):
+        return Translator(card, "fp32")
+
+    def reward(self, spec, reward_model):
+        return build_reward(spec, self.languages, reward_model)
+
+    def reference(self, card):
+        return FrozenReference(card, "fp32")
+
+    def train(self, stage, workers):
+        run_stage(stage, workers)
+
+
+def train(*overrides, config="config.yaml", backend=LocalBackend):
+    """Runs a config of the working directory in this process, and returns the report and the lines shown."""
+    loaded = load_config(Path(config), overrides)
+    local = backend(loaded.languages)
+    return Pipeline(loaded, local.progress).run(lambda: nullcontext(local)), "\n".join(local.progress.notes)
 
 
 def steps_logged(folder):

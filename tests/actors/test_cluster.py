@@ -81,24 +81,22 @@ def test_two_nodes_equal_one_rank(head, project, undisturbed, zero):
 
 def test_each_kind_of_actor_is_replaced(head, project, undisturbed):
     with head.drive(project, *TRAIN) as driver:
-        for step, victim in enumerate(("rollout-0", "reward-0", "reference-0", "RayTrainWorker"), start=1):
-            driver.wait_until(lambda step=step: reached(project, 4 * step))
+        for step, victim in enumerate(("rollout-0", "reward-0", "reference-0", "progress", "RayTrainWorker"), start=1):
+            driver.wait_until(lambda step=step: reached(project, 2 * step))
             [actor] = [actor for actor in head.actors() if victim in (actor["name"], actor["class_name"])]
             os.kill(actor["pid"], signal.SIGKILL)
-        metrics = head.read(f"http://127.0.0.1:{METRICS_PORT}")
+        gauges = [f"ray_rlmt_{name}{{" for name in ("reward", "kl", "tokens_per_second", "rollout_seconds")]
+        driver.wait_until(lambda: all(map(head.read(f"http://127.0.0.1:{METRICS_PORT}").count, gauges)))
         driver.succeeds()
-    for name in ("reward", "kl", "tokens_per_second", "rollout_seconds"):
-        assert f"ray_rlmt_{name}{{" in metrics
     assert driver.stderr.count("resuming after step") == 1
     assert_undisturbed(project, undisturbed)
 
 
 def test_a_killed_driver_is_rerun_at_once_even_during_a_checkpoint(head, project, undisturbed):
-    unfinished = project / "run/ppo/.unfinished"
     with head.drive(project, *TRAIN) as first:
         first.wait_until(lambda: reached(project, 4))
         deadline = time.monotonic() + 60
-        while not unfinished.exists():
+        while not any(project.glob("run/ppo/checkpoints/.*.part")):
             assert time.monotonic() < deadline
         first.process.kill()
     with head.drive(project, *TRAIN) as second:

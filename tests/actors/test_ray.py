@@ -89,7 +89,7 @@ def test_a_submitted_job_resumes_and_equals_the_run_on_two_ranks(on_own_ray, toy
             job.succeeds()
     assert "simcl: finished earlier" in job.stdout and "ppo: resuming after step" in job.stdout
     assert (run / "model/model.safetensors").exists()
-    for stage in ("simcl", "ppo"):
-        weights = last_weights(run / stage)
-        assert largest_difference(weights, last_weights(on_own_ray["run"] / stage)) < 1e-5
-        assert largest_move(weights, toy_model) > 1e-3
+    assert largest_difference(last_weights(run / "ppo"), last_weights(on_own_ray["run"] / "ppo")) < 1e-5
+    assert largest_move(last_weights(run / "ppo"), toy_model) > 1e-3
+    ours, theirs = ([step["loss"] for step in steps_logged(each / "simcl")] for each in (run, on_own_ray["run"]))
+    assert ours == pytest.approx(theirs, rel=1e-4)

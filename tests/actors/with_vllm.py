@@ -8,7 +8,8 @@ from rlmt.common.errors import UserError
 from rlmt.config.search import Search
 from rlmt.models.card import open_model
 from rlmt.models.loading import load_family
-from rlmt.training.loop import Loop
+from rlmt.training.folder import StageFolder
+from rlmt.training.selector import Selector
 from rlmt.translation.translator import Translator
 from tests.toy import run_stage, steps_logged, toy_stage
 
@@ -39,19 +40,20 @@ def test_searches_equal_our_own_decoders(card, vllm):
 def ppo(card, vllm, folder, monkeypatch, **settings):
     """Four steps, so that the last rollout follows three updates. Returns its largest log-prob difference."""
     vllm.load({name: value.detach() for name, value in load_family(card, torch.device("cpu")).model.named_parameters()})
-    bench = {"generator": vllm, "start": card.model_copy(update={"search": Search(max_length_ratio=0.01)})}
+    context = {"base": card.model_copy(update={"search": Search(max_length_ratio=0.01)})}
     common = {"steps": 4, "batch_sources": 1, "samples": 2, "schedule": "constant", "pretrain_weight": 1}
-    stage = toy_stage("ppo", MODEL, folder, bench=bench, baseline="critic", **common, **settings)
-    for writes_a_large_file in ("_validate", "_checkpoint"):
-        monkeypatch.setattr(Loop, writes_a_large_file, lambda *_: None)
-    differences, score = [], stage._score
+    stage = toy_stage("ppo", MODEL, folder, None, context, {"generator": vllm}, baseline="critic", **common, **settings)
+    # Both would write a large file.
+    monkeypatch.setattr(Selector, "validate", lambda *_: {})
+    monkeypatch.setattr(StageFolder, "keep_checkpoint", lambda *_: None)
+    differences, loss = [], stage.loss
 
-    def recording(trainer, episodes):
-        score(trainer, episodes)
-        differences.append(max(abs(each.columns["old"] - each.columns["rollout"]).max() for each in episodes))
+    def recording(model, items):
+        differences.append(max(abs(each.columns["old"] - each.columns["rollout"]).max() for each in items))
+        return loss(model, items)
 
-    stage._score = recording
-    run_stage(stage, folder)
+    stage.loss = recording
+    run_stage(stage)
     return differences[-1]
 
 

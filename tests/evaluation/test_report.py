@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sacrebleu
+from rlmt.evaluation.length_penalty import tune_length_penalty
 from sacrebleu.significance import PairedTest
 from scipy import stats
 
 from rlmt.common.errors import UserError
 from rlmt.data.corpus import Corpus
 from rlmt.evaluation.comparison import compare
-from rlmt.evaluation.length_penalty import tune_length_penalty
 from rlmt.evaluation.metrics import corpus_score
 from rlmt.evaluation.outputs import Output, RankingAgreement
 from rlmt.evaluation.report import Report

@@ -6,12 +6,14 @@ import sys
 import pytest
 
 from rlmt.common.errors import UserError
-from rlmt.run.config import load_config
+from rlmt.run.config_file import load_config
 from rlmt.run.folder import RunFolder
+from rlmt.run.inputs import read_inputs
+from rlmt.run.resuming import reconcile
 from tests.commands import write_project
+from tests.toy import Quiet
 
 WITHOUT_RAY = "import sys; sys.modules.update(ray=None, torch=None); from rlmt.cli.main import main; main()"
-DATA = {"train": "a", "dev": "b"}
 
 
 @pytest.fixture
@@ -40,6 +42,7 @@ def test_the_command_fails_with_one_line(project, override, message):
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr.splitlines()[-1].startswith("error: ") and message in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
+    assert not (project / "run").exists()
 
 
 @pytest.mark.parametrize(
@@ -84,10 +87,12 @@ def test_values_are_read_as_people_mean_them(project):
     )
 
 
-def begin(project, *overrides, data=DATA):
-    folder = RunFolder("run")
+def begin(project, *overrides, config="config.yaml"):
+    folder, loaded = RunFolder("run"), load_config(project / config, overrides)
     with folder.locked():
-        folder.begin(load_config(project / "config.yaml", overrides), data)
+        splits = read_inputs(loaded, Quiet())
+        reconcile(folder, loaded, splits.fingerprints, count_steps=None)
+        folder.record(loaded, splits)
     return folder
 
 
@@ -115,7 +120,7 @@ def test_a_change_to_finished_work_is_refused(project, after_sft, override, mess
 
 def test_changed_data_is_refused(project, after_sft):
     with pytest.raises(UserError, match=r"data\.train now gives other pairs"):
-        begin(project, data=DATA | {"train": "c"})
+        begin(project, "data.limit=9")
 
 
 def test_what_has_not_run_may_change_and_the_last_stage_may_grow(project, after_sft):
@@ -126,7 +131,7 @@ def test_what_has_not_run_may_change_and_the_last_stage_may_grow(project, after_
 
 
 def test_a_runs_own_config_resumes_it(project, after_sft):
-    after_sft.begin(load_config(after_sft.config), DATA)
+    begin(project, config=after_sft.config)
     assert after_sft.stage("sft").result is not None
 
 

@@ -16,7 +16,7 @@ from sacrebleu import sentence_chrf
 
 from rlmt.preferences import PreferenceDatabase
 from rlmt.preferences.queue import Queue
-from rlmt.run.config import load_config
+from rlmt.run.config_file import load_config
 from tests.browser import browser, page  # noqa: F401
 from tests.preferences.helpers import completion, field, free_port, labelling, rlmt, wait_until
 

@@ -21,7 +21,7 @@ from rlmt.models.policy import Policy, TokenGroup
 from rlmt.models.scratch import create_model
 from rlmt.translation.translator import Translator
 from tests import tiny
-from tests.toy import run_stage, steps_logged, toy_corpus, toy_stage
+from tests.toy import run_stage, script_dev_scores, steps_logged, toy_corpus, toy_stage
 
 SOURCE, TARGET = "a b c", "k l m"
 TOKENIZERS = {
@@ -51,7 +51,9 @@ def tagged_tokenizer(name, folder):
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    folders = {kind: tiny.save(kind, tmp_path_factory.mktemp(kind)) for kind in ("t5", "flan", "llama", "qwen2")}
+    folders = {
+        kind: tiny.save(kind, tmp_path_factory.mktemp(kind)) for kind in ("t5", "flan", "llama", "qwen2", "gpt2")
+    }
     folders["marian"] = tmp_path_factory.mktemp("marian")
     shape = Scratch(vocabulary=96, layers=2, width=32, heads=4, feed_forward=48)
     create_model(shape, toy_corpus(200), language_pair("en", "de"), 0, folders["marian"])
@@ -123,7 +125,7 @@ def test_a_language_that_the_model_lacks_is_refused(models, name, target):
         open_model(models[name], "en", target)
 
 
-@pytest.mark.parametrize("name", ["t5", "flan", "marian", "nllb", "mbart50", "llama", "qwen2"])
+@pytest.mark.parametrize("name", ["t5", "flan", "marian", "nllb", "mbart50", "llama", "qwen2", "gpt2"])
 @pytest.mark.parametrize(
     ("stage_name", "settings"),
     [
@@ -134,17 +136,17 @@ def test_a_language_that_the_model_lacks_is_refused(models, name, target):
     ids=["sft", "simcl", "ppo"],
 )
 def test_a_tuned_model_loads_in_plain_transformers(models, tmp_path, name, stage_name, settings):
-    folder, scores = tmp_path / "stage", iter([0, 1])
+    folder = tmp_path / "stage"
     stage = toy_stage(stage_name, models[name], folder, toy_corpus(8), steps=1, learning_rate=1e-2, **settings)
-    stage.dev_scores = lambda: {"bleu": next(scores)}
-    run_stage(stage, folder)
+    script_dev_scores(stage, 0, 1)
+    policy = run_stage(stage).module
     assert steps_logged(folder)[0]["grad_norm"] > 0
 
     codec = Codec(open_model(folder / "model"))
     [source], [target] = codec.encode_pairs([SOURCE], [TARGET])
     start, result = plain_model(models[name]), plain_model(folder / "model")
     with torch.no_grad():
-        trained = stage.policy.eval()([TokenGroup(source, [target])]).logprobs
+        trained = policy.eval()([TokenGroup(source, [target])]).logprobs
         torch.testing.assert_close(plain_logprobs(result, codec, source, target), trained, atol=2e-4, rtol=1e-4)
         assert (plain_logprobs(start, codec, source, target) - trained).abs().max() > 1e-3
     tied = [model.get_output_embeddings().weight is model.get_input_embeddings().weight for model in (start, result)]
@@ -200,15 +202,15 @@ def test_real_models_decode_and_score_as_in_transformers(name):
     ids=["sft", "simcl", "ppo"],
 )
 def test_a_tuned_llm_loads_in_plain_transformers(tmp_path, stage_name, settings):
-    name, folder, scores = "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path / "stage", iter([0, 1])
-    bench = {"start": open_model(name, "en", "de").searching(max_length_ratio=0.1)}
-    stage = toy_stage(stage_name, name, folder, toy_corpus(2), bench, steps=1, learning_rate=1e-4, **settings)
-    stage.dev_scores = lambda: {"bleu": next(scores)}
-    run_stage(stage, folder)
+    name, folder = "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path / "stage"
+    context = {"base": open_model(name, "en", "de").searching(max_length_ratio=0.1)}
+    stage = toy_stage(stage_name, name, folder, toy_corpus(2), context, steps=1, learning_rate=1e-4, **settings)
+    script_dev_scores(stage, 0, 1)
+    policy = run_stage(stage).module
     codec = Codec(open_model(folder / "model"))
     [source], [target] = codec.encode_pairs([SOURCE], [TARGET])
     with torch.no_grad():
-        trained = stage.policy.eval()([TokenGroup(source, [target])]).logprobs
+        trained = policy.eval()([TokenGroup(source, [target])]).logprobs
         start, result = (plain_logprobs(plain_model(each), codec, source, target) for each in (name, folder / "model"))
     torch.testing.assert_close(result, trained, atol=1e-3, rtol=0)
     assert (start - trained).abs().max() > 3e-3

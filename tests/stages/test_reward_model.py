@@ -18,12 +18,16 @@ from rlmt.config.reward_model import RewardModelTraining
 from rlmt.config.rewards import RewardSpec
 from rlmt.data.corpus import Corpus
 from rlmt.losses.preference import ranking_loss
+from rlmt.models.card import Card
 from rlmt.models.reward_model import PairTokenizer, RewardModel
-from rlmt.preferences import Candidate, Item, Origin, PreferenceDatabase, Ranking
+from rlmt.preferences import Candidate, Item, Origin, Ranking
 from rlmt.preferences.rankings import ScoredTexts, pairwise_accuracy, scored_texts, split_by_source
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward
-from rlmt.stages.reward_model import check, prepare
+from rlmt.stages.reward_model import RewardModelStage, check
+from rlmt.training.folder import StageFolder
+from rlmt.training.protocols import Workers
+from rlmt.training.stage import StageContext
 from tests.toy import Quiet, run_stage
 
 LANGUAGES = language_pair("en", "de")
@@ -48,19 +52,23 @@ def made_up(count, seed):
         yield ranking(f"Sentence {seed}.{number}", list(zip(texts, [0, -1, -2], strict=True)))
 
 
-def staged(folder, rankings, languages=LANGUAGES, held_out="Something else", **settings):
-    database, progress = PreferenceDatabase(folder, languages), Quiet()
-    database.add_rankings(rankings)
-    dev = Corpus.from_texts("dev", [held_out], [["Etwas"]])
-    return prepare(RewardModelTraining(**settings), database, languages, [dev], 0, progress), " ".join(progress.notes)
+def staged(folder, rankings, languages=LANGUAGES, **settings):
+    """The stage that trains in `folder`, and what it has said."""
+    base, progress = Card(folder=folder, languages=languages, prompt="{text}"), Quiet()
+    context = StageContext(
+        StageFolder(folder), base, None, None, None, 0, progress, scored_texts(rankings, languages.target)
+    )
+    stage = RewardModelStage(RewardModelTraining(**settings), context)
+    stage.workers = Workers(progress)
+    return stage, " ".join(progress.notes)
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory, tiny_encoder):
     folder = tmp_path_factory.mktemp("run")
     settings = {"encoder": str(tiny_encoder), "learning_rate": 1e-3, "frozen_layers": 1, "dev_share": 0.4}
-    stage, _ = staged(folder, made_up(100, seed=0), **settings, epochs=6)
-    run_stage(stage, folder / "reward_model")
+    stage, _ = staged(folder / "reward_model", made_up(100, seed=0), **settings, epochs=6)
+    run_stage(stage)
     return folder, stage
 
 
@@ -143,8 +151,8 @@ def test_zero_3_and_small_micro_batches_train_the_same_model(tmp_path, tiny_enco
         "plain": {},
         "lean": {"zero": 3, "gradient_checkpointing": True, "micro_batch_tokens": 99},
     }.items():
-        stage, _ = staged(tmp_path, made_up(40, seed=0), encoder=str(tiny_encoder), steps=3, validate_every=3)
-        run_stage(stage, tmp_path / name, **options)
+        stage, _ = staged(tmp_path / name, made_up(40, seed=0), encoder=str(tiny_encoder), steps=3, validate_every=3)
+        run_stage(stage, **options)
         scores.append(build_reward(UNGUARDED, LANGUAGES, tmp_path / name).score(groups))
     assert np.std(scores[0]) > 0.05
     np.testing.assert_allclose(*scores, atol=1e-4)
@@ -165,11 +173,6 @@ def test_another_language_or_a_newer_format_is_refused(trained, tmp_path):
         build_reward(UNGUARDED, LANGUAGES, tmp_path)
 
 
-def test_sources_of_dev_and_test_are_not_learned(tmp_path, tiny_encoder):
-    stage, notes = staged(tmp_path, made_up(3, seed=0), held_out="sentence 0.1", encoder=str(tiny_encoder))
-    assert len(stage.train) + len(stage.dev) == 2 and "1 left out for a source in dev or test" in notes
-
-
 @pytest.mark.parametrize("count", [0, 1])
 def test_too_few_rankings_are_refused(tmp_path, tiny_encoder, count):
     with pytest.raises(UserError, match="at least two sources"):
@@ -180,9 +183,9 @@ def test_too_few_rankings_are_refused(tmp_path, tiny_encoder, count):
 def test_an_unreadable_source_is_left_out_with_a_note(tmp_path, chinese_bert, code, name, source):
     languages, texts = language_pair(code, "zh"), ["今天天气很好。", "今天天气不好。"]
     rankings = [ranking(f"{source} {n}", [(texts[0], 1), (texts[1], 0)]) for n in range(4)]
-    stage, notes = staged(tmp_path, rankings, languages, encoder=chinese_bert, steps=1)
+    stage, notes = staged(tmp_path / "reward_model", rankings, languages, encoder=chinese_bert, steps=1)
     assert f"cannot read {name}, so it scores the translation alone" in notes
-    run_stage(stage, tmp_path / "reward_model")
+    run_stage(stage)
     first, second = build_reward(UNGUARDED, languages, tmp_path).score(
         [TextGroup(text, [], texts, [True] * 2) for text in (source, "你好")]
     )
@@ -197,7 +200,9 @@ def test_an_unsuitable_encoder_is_refused(chinese_bert, tiny_encoder, tiny_model
         ({"encoder": str(tiny_encoder), "layers": 1, "frozen_layers": 2}, "has only 1 layers"),
     ]:
         with pytest.raises(UserError, match=message):
-            check(RewardModelTraining(**settings), language_pair("zh", "lo"), [LAO])
+            check(
+                RewardModelTraining(**settings), language_pair("zh", "lo"), Corpus.from_texts("dev", ["你好"], [[LAO]])
+            )
     assert PairTokenizer(tiny_encoder).can_read([LAO, THAI])
 
 

@@ -4,9 +4,11 @@ import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 from torch import distributed
 
+from actors.trainer import DeepSpeedTrainer
 from tests.toy import join_ranks, run_stage, toy_stage
 
 # Odd sizes give uneven shares, and one source leaves a rank with none. Clipping is on, and depends on the norm.
@@ -28,20 +30,36 @@ class Interrupted(Exception):
     pass
 
 
-def run_case(case, model, folder, options=None, stop_after=None, **changes):
+def run_case(case, model, folder, options=None, **changes):
+    name, settings = CASES[case]
+    run_stage(toy_stage(name, model, folder, **COMMON | settings | changes), **options or {})
+    return folder
+
+
+def run_half(case, model, folder, options=None, **changes):
+    """Stops after two steps, as a crash would."""
     name, settings = CASES[case]
     stage = toy_stage(name, model, folder, **COMMON | settings | changes)
-    step = stage.step
+    prepare, lead = stage.prepare, DeepSpeedTrainer.lead
 
-    def step_or_stop(trainer, index):
-        if index == stop_after:
+    def prepare_or_stop(step):
+        if step == 2:
             raise Interrupted
-        return step(trainer, index)
+        return prepare(step)
 
-    stage.step = step_or_stop
-    with suppress(Interrupted):
-        run_stage(stage, folder, **options or {})
+    # The other ranks are let go, which in a run is Ray Train's doing.
+    stage.prepare = prepare_or_stop
+    with patch.object(DeepSpeedTrainer, "lead", lambda trainer, work: lead(trainer, until_interrupted(work))):
+        run_stage(stage, **options or {})
     return folder
+
+
+def until_interrupted(work):
+    def run():
+        with suppress(Interrupted):
+            work()
+
+    return run
 
 
 if __name__ == "__main__":
@@ -49,7 +67,7 @@ if __name__ == "__main__":
     join_ranks(rank, 2, root / "meeting")
     for case, zero in TWO_RANKS:
         options = {"zero": zero, "micro_batch_tokens": 120, "gradient_checkpointing": zero == 3}
-        folder = run_case(case, model, root / f"{case}-{zero}", options, stop_after=2)
+        folder = run_half(case, model, root / f"{case}-{zero}", options)
         if rank == 0:
             shutil.copytree(folder, root / f"{case}-{zero}-half")
         distributed.barrier()

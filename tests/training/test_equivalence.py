@@ -1,18 +1,19 @@
 """A run's result depends neither on ranks, nor on micro-batches, nor on interruptions."""
 
 import errno
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 import torch
 
-from actors import snapshots
+from actors import checkpoints
 from rlmt.common.errors import UserError
-from rlmt.training.candidates import CandidateStore
 from rlmt.training.folder import StageFolder
 from tests.toy import largest_difference, largest_move, last_weights, run_stage, steps_logged, toy_stage
-from tests.training.ranks import CASES, TWO_RANKS, run_case
+from tests.training.ranks import CASES, TWO_RANKS, run_case, run_half
 
 TOLERANCE = 1e-5
 
@@ -54,7 +55,7 @@ def assert_same_run(folder, expected):
 
 @pytest.mark.parametrize("case", CASES)
 def test_four_steps_equal_two_a_resume_and_two_more(undisturbed, toy_model, tmp_path, case):
-    run_case(case, toy_model, tmp_path / case, stop_after=2)
+    run_half(case, toy_model, tmp_path / case)
     assert_same_run(run_case(case, toy_model, tmp_path / case), undisturbed[case])
 
 
@@ -72,31 +73,32 @@ def test_a_run_resumes_on_another_number_of_ranks(undisturbed, two_ranks, toy_mo
     "options", [{"micro_batch_tokens": 1}, {"zero": 2, "offload": True, "micro_batch_tokens": 60}], ids=str
 )
 def test_engine_settings_change_nothing(undisturbed, toy_model, tmp_path, options):
-    run_case("ppo", toy_model, tmp_path / "ppo", options, stop_after=2)
+    run_half("ppo", toy_model, tmp_path / "ppo", options)
     assert_same_run(run_case("ppo", toy_model, tmp_path / "ppo", options), undisturbed["ppo"])
 
 
 def test_dropout_is_the_same_after_a_resume(undisturbed, toy_model, tmp_path):
     whole = run_case("sft", toy_model, tmp_path / "whole", dropout=0.3)
-    run_case("sft", toy_model, tmp_path / "parts", dropout=0.3, stop_after=2)
+    run_half("sft", toy_model, tmp_path / "parts", dropout=0.3)
     assert_same_run(run_case("sft", toy_model, tmp_path / "parts", dropout=0.3), whole)
     assert largest_difference(last_weights(whole), last_weights(undisturbed["sft"])) > 100 * TOLERANCE
 
 
 def test_stored_candidates_are_reused_on_resume(toy_model, tmp_path):
     settings = {"batch_sources": 100, "search": {"candidates": 2}, "regenerate_every": None}
-    run_stage(toy_stage("simcl", toy_model, tmp_path / "simcl", steps=2, **settings), tmp_path / "simcl")
+    run_stage(toy_stage("simcl", toy_model, tmp_path / "simcl", steps=2, **settings))
     second_epoch = toy_stage("simcl", toy_model, tmp_path / "simcl", steps=4, **settings)
-    second_epoch.generate = None
-    run_stage(second_epoch, tmp_path / "simcl")
+    second_epoch.workers.reward.score = None
+    run_stage(second_epoch)
     assert len(steps_logged(tmp_path / "simcl")) == 4
 
 
 def test_candidates_are_dropped_once_no_resume_can_need_them(toy_model, tmp_path):
     settings = {"batch_sources": 2, "search": {"candidates": 2}, "regenerate_every": 2, "validate_every": 3}
-    run_stage(toy_stage("simcl", toy_model, tmp_path / "simcl", steps=6, **settings), tmp_path / "simcl")
+    run_stage(toy_stage("simcl", toy_model, tmp_path / "simcl", steps=6, **settings))
     # When the last were made, the checkpoint was at step 3, which those of step 2 serve.
-    assert [len(CandidateStore(tmp_path / "simcl").examples(step)) for step in (0, 2, 4)] == [0, 4, 4]
+    with closing(sqlite3.connect(tmp_path / "simcl/candidates.sqlite")) as sql:
+        assert sql.execute("SELECT step, count(*) FROM candidates GROUP BY step").fetchall() == [(2, 4), (4, 4)]
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(undisturbed, toy_model, tmp_path, monkeypatch):
@@ -104,9 +106,9 @@ def test_a_full_disk_leaves_the_last_checkpoint(undisturbed, toy_model, tmp_path
         path.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    folder = run_case("sft", toy_model, tmp_path / "sft", stop_after=2)
+    folder = run_half("sft", toy_model, tmp_path / "sft")
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(snapshots, "save_file", fill_up)
+        patch.setattr(checkpoints, "save_file", fill_up)
         run_case("sft", toy_model, folder)
     assert_same_run(run_case("sft", toy_model, folder), undisturbed["sft"])
     assert [path.name for path in (folder / "checkpoints").iterdir()] == ["step-000000004"]
@@ -114,7 +116,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(undisturbed, toy_model, tmp_path
 
 @pytest.mark.parametrize("zero", [0, 2])
 def test_a_nan_never_reaches_a_checkpoint(toy_model, tmp_path, zero):
-    folder = run_case("sft", toy_model, tmp_path / "sft", stop_after=2)
+    folder = run_half("sft", toy_model, tmp_path / "sft")
     stage = toy_stage("sft", toy_model, folder, steps=3)
     build = stage.build
 
@@ -127,5 +129,5 @@ def test_a_nan_never_reaches_a_checkpoint(toy_model, tmp_path, zero):
 
     stage.build = poisoned
     with pytest.raises(UserError, match="update 3"):
-        run_stage(stage, folder, zero=zero)
+        run_stage(stage, zero=zero)
     assert StageFolder(folder).checkpoint_state()["step"] == 2

@@ -1,0 +1,76 @@
+"""What the first release stored opens whole. make.py says how it was made."""
+
+import json
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from rlmt.models.card import open_model
+from tests.released.make import ARCHIVE, curves
+from tests.toy import steps_logged, train
+
+
+@pytest.fixture
+def expected(tmp_path, monkeypatch):
+    """Enters the project folder, and gives what the release printed and logged there."""
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("expected.json").read_text())
+
+
+def printed(*words):
+    return subprocess.run([sys.executable, "-m", "rlmt", *words], stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def files(folder):
+    return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def test_its_models_and_preferences_give_the_same_and_a_finished_run_is_left_untouched(expected):
+    before = files("finished")
+    assert printed("train", "finished.yaml") == f"{expected['report']}{Path.cwd() / 'finished'}\n"
+    assert files("finished") == before
+    assert printed("translate", "finished", "sources.txt", "--beam", "2") == expected["translations"]
+    assert printed("preferences", "export", "finished") == expected["preferences"]
+    rewards = printed("score", "reward_model:finished", "--data", "test.tsv", "-s", "en", "-t", "de")
+    assert [*map(float, rewards.split())] == pytest.approx([*map(float, expected["rewards"].split())], abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["finished", "variants"])
+def test_every_stage_reproduces_its_recorded_curve(expected, name):
+    train("output=again", config=f"{name}.yaml")
+    ours = curves(Path("again"))
+    assert ours.keys() == expected["curves"][name].keys()
+    for stage, steps in expected["curves"][name].items():
+        for step, recorded in zip(ours[stage], steps, strict=True):
+            # The release logged the risk as "rank".
+            step["rank"] = step.get("risk", step.get("rank"))
+            assert {key: step[key] for key in recorded} == pytest.approx(recorded, rel=1e-3, abs=1e-4), stage
+
+
+def test_a_finished_run_is_lengthened(expected):
+    earlier = steps_logged(Path("finished/dpo"))
+    report, shown = train("dpo.steps=6", config="finished.yaml")
+    assert "ppo: finished earlier" in shown and "dpo: resuming after step 4" in shown
+    assert steps_logged(Path("finished/dpo"))[:4] == earlier
+    assert report.stages["dpo"]["steps"] == len(steps_logged(Path("finished/dpo"))) == 6
+
+
+def test_a_run_that_was_cut_off_resumes_with_all_competitors_scored_alike(expected):
+    earlier = steps_logged(Path("cut/simcl"))[:4]
+    report, shown = train("simcl.steps=8", config="cut.yaml")
+    assert "sft: finished earlier" in shown and "simcl: resuming after step 4" in shown
+    assert steps_logged(Path("cut/simcl"))[:4] == earlier and len(steps_logged(Path("cut/simcl"))) == 8
+    assert "length_penalty" in report.stages["simcl"]["start"].keys() & report.stages["simcl"]["dev"].keys()
+    assert open_model("cut").search.length_penalty == report.length_penalty["value"]
+
+
+def test_a_new_run_from_one_on_the_same_corpus_holds_out_the_same_pairs(expected):
+    train("model=finished/model", "output=next", "seed=5", "stages=[sft]", "sft.steps=1", config="cut.yaml")
+    assert sorted(Path("next/dev.jsonl").read_text().splitlines()) == sorted(
+        Path("finished/dev.jsonl").read_text().splitlines()
+    )
