@@ -1,6 +1,6 @@
-"""Language codes as users write them."""
+"""Validates, names and matches language codes, in all the forms in which users write them."""
 
-from functools import cache
+from functools import lru_cache
 from typing import Annotated
 
 import langcodes
@@ -13,8 +13,13 @@ from rlmt.common.section import Section
 _BY_CHARACTER = {"Jpan", "Kore", "Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Lana", "Yiii"}
 
 
+def is_language(code: str) -> bool:
+    """Returns whether `code` is a valid BCP 47 tag that names a language."""
+    return code.isascii() and langcodes.tag_is_valid(code) and langcodes.get(code).language is not None
+
+
 def _known(code: str) -> str:
-    if not langcodes.tag_is_valid(code) or langcodes.get(code).language is None:
+    if not is_language(code):
         raise ValueError(f"'{code}' is not a language code (examples: en, de, lo, zh-TW)")
     return code
 
@@ -33,7 +38,7 @@ class LanguagePair(Section):
 
 
 def language_pair(source: str, target: str) -> LanguagePair:
-    """The pair given on a command line."""
+    """Builds a pair from two codes that a user typed, and raises `UserError` for an invalid one."""
     try:
         return LanguagePair(source=_known(source), target=_known(target))
     except ValueError as error:
@@ -41,7 +46,7 @@ def language_pair(source: str, target: str) -> LanguagePair:
 
 
 def base_language(code: str) -> str:
-    """`de` for `de-AT`, `deu` or `deu_Latn`."""
+    """Returns the bare language of a code: `de` for `de-AT`, `deu` or `deu_Latn`."""
     return str(langcodes.get(code).prefer_macrolanguage().language)
 
 
@@ -50,27 +55,35 @@ def english_name(code: str) -> str:
 
 
 def script(code: str) -> str:
-    """The ISO 15924 script that the language is usually written in, such as `Laoo`."""
+    """Returns the ISO 15924 script that the language is usually written in, such as `Laoo`."""
     return str(langcodes.get(code).maximize().script)
 
 
-@cache
-def closeness(wanted: str, found: str) -> int:
-    """0 if the tag `found` is not the language `wanted`, 2 if it is exactly that, 1 if one is more specific."""
-    if not langcodes.tag_is_valid(found):
-        return 0
-    ours, theirs = langcodes.get(wanted), langcodes.get(found)
+def same_language(first: str, second: str) -> bool:
+    """Returns whether two valid codes name one language, whatever their scripts and regions."""
+    bases = {base_language(first), base_language(second)}
     # Software says `no` and `nb` for the same written Norwegian.
-    bases = {base_language(wanted), base_language(found)}
-    if (len(bases) > 1 and bases != {"no", "nb"}) or script(wanted) != script(found):
+    return len(bases) == 1 or bases == {"no", "nb"}
+
+
+@lru_cache(maxsize=4096)
+def closeness(first: str, second: str, any_region: bool = False) -> int:
+    """Scores how well two tags match. 0 is no match, and a higher score is a closer one.
+
+    Language and script must agree: `en` matches `eng` and `en-US`, but `zh` does not match `zh-TW`. Two different
+    regions match only with `any_region`: a `pt-PT` model may answer a `pt-BR` request, but is not trained on such text.
+    """
+    if not (is_language(first) and is_language(second) and same_language(first, second)):
         return 0
-    if ours.territory and theirs.territory and ours.territory != theirs.territory:
+    regions = {langcodes.get(first).territory, langcodes.get(second).territory}
+    agreement = 3 if len(regions) == 1 else 2 if None in regions else int(any_region)
+    if not agreement or script(first) != script(second):
         return 0
-    return 2 if ours.territory == theirs.territory else 1
+    return 2 * agreement + (base_language(first) == base_language(second))
 
 
 def bleu_tokenizer(language: str) -> str:
-    """The name of the sacreBLEU tokenizer that suits text in this language."""
+    """Returns the name of the sacreBLEU tokenizer that suits text in this language."""
     written_in = script(language)
     if written_in in ("Hans", "Hant", "Hani"):
         return "zh"

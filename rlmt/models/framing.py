@@ -8,7 +8,15 @@ import langcodes
 import regex
 
 from rlmt.common.errors import UserError
-from rlmt.common.languages import LanguagePair, base_language, english_name, script
+from rlmt.common.languages import (
+    LanguagePair,
+    base_language,
+    closeness,
+    english_name,
+    is_language,
+    same_language,
+    script,
+)
 from rlmt.models.types import Specials
 
 ENCODER_DECODERS = ("t5", "mt5", "marian", "m2m_100", "mbart")
@@ -66,32 +74,23 @@ def frame(
 
 def find_tag(code: str, tags: Iterable[str]) -> str:
     """The model's tag for the language, in its script. A language that the model lacks is never approximated."""
-    codes = {tag: match["code"] for tag in sorted(tags) if (match := _TAG.fullmatch(tag))}
-    codes = {tag: each for tag, each in codes.items() if langcodes.tag_is_valid(each)}
-    fitting = [tag for tag, each in codes.items() if _same_language(each, code) and script(each) == script(code)]
-    if not fitting:
-        near = [tag for tag, each in codes.items() if _same_language(each, code)] or list(codes)
+    codes = {
+        tag: match["code"] for tag in sorted(tags) if (match := _TAG.fullmatch(tag)) and is_language(match["code"])
+    }
+    scores = {tag: closeness(code, each, any_region=True) for tag, each in codes.items()}
+    if not any(scores.values()):
+        near = [tag for tag, each in codes.items() if same_language(each, code)] or list(codes)
         listed = ", ".join(near[:12]) + (f" and {len(near) - 12} more" if len(near) > 12 else "")
         raise UserError(
             f"the model has no tag for '{code}' ({english_name(code)} in {script(code)} script); it has {listed}"
         )
-    territory = langcodes.get(code).territory
-    return min(
-        fitting,
-        key=lambda tag: (langcodes.get(codes[tag]).territory != territory, langcodes.tag_distance(code, codes[tag])),
-    )
-
-
-def _same_language(first: str, second: str) -> bool:
-    languages = {base_language(first), base_language(second)}
-    return len(languages) == 1 or languages == {"no", "nb"}
+    return max(scores, key=lambda tag: (scores[tag], -langcodes.tag_distance(code, codes[tag])))
 
 
 def _check_marian(tokenizer: Any, languages: LanguagePair) -> None:
     """A bilingual model names its languages. Those for groups of languages give names such as ROMANCE or mul."""
     for known, wanted in ((tokenizer.source_lang, languages.source), (tokenizer.target_lang, languages.target)):
-        is_one_language = known and langcodes.tag_is_valid(known) and len(base_language(known)) == 2
-        if is_one_language and not _same_language(known, wanted):
+        if is_language(known or "") and len(base_language(known)) == 2 and not same_language(known, wanted):
             raise UserError(f"the model translates {tokenizer.source_lang}-{tokenizer.target_lang}, not {languages}")
 
 

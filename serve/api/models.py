@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import langcodes
 from fastapi import HTTPException
 from ray.exceptions import RayActorError
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 
-from rlmt.common.languages import LanguagePair, base_language, script
+from rlmt.common.languages import LanguagePair, closeness
 from rlmt.text.document import Translation
 
 MAX_CHARACTERS = 500_000
@@ -62,27 +61,16 @@ def _check_size(texts: Sequence[str]) -> None:
         raise HTTPException(413, f"A request holds at most {MAX_TEXTS:,} texts and {MAX_CHARACTERS:,} characters")
 
 
-def _distance(asked: str, served: str) -> int | None:
-    """`EN-US` and `eng` are `en`, but `zh-TW` is not `zh`."""
-    if not asked.isascii() or not langcodes.tag_is_valid(asked):
-        return None
-    if (base_language(asked), script(asked)) != (base_language(served), script(served)):
-        return None
-    return int(langcodes.get(asked).territory != langcodes.get(served).territory)
-
-
 def find_route(routes: Sequence[Route], source: str | None, target: str) -> Route:
-    """No source language means that of the one model that writes `target`."""
-    fitting: dict[int, list[Route]] = {}
-    for route in routes:
-        to = _distance(target, route.languages.target)
-        start = _distance(source, route.languages.source) if source else 0
-        if to is not None and start is not None:
-            fitting.setdefault(start + to, []).append(route)
-    served = ", ".join(str(route.languages) for route in routes)
-    if not fitting:
+    """Returns the route whose languages match best. Without `source`, one model alone must write `target`."""
+    scores = [
+        closeness(source or route.languages.source, route.languages.source, any_region=True)
+        * closeness(target, route.languages.target, any_region=True)
+        for route in routes
+    ]
+    best, served = max(scores), ", ".join(str(route.languages) for route in routes)
+    if not best:
         raise HTTPException(400, f"{source or 'auto'} to {target} is not supported; this server has {served}")
-    best, *others = fitting[min(fitting)]
-    if others:
+    if scores.count(best) > 1:
         raise HTTPException(400, f"Several models fit: give both languages as in {served}")
-    return best
+    return routes[scores.index(best)]
