@@ -104,7 +104,7 @@ def _compare(arguments: argparse.Namespace, progress: Progress) -> str:
         database.replace_verdicts(asked, judge(assistant, asked, counts), only=assistant.origin)
         for line in describe(counts):
             progress.note(line)
-    standing = queue.standing("comparison")
+    standing = queue.stats("comparison")
     progress.note(f"{standing}; for more, run: rlmt label {shlex.quote(str(arguments.output))}")
     rankings = database.rankings("comparison")
     if other := {ranking.item for ranking in rankings}.difference(items):

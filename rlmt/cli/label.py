@@ -31,8 +31,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     database = PreferenceDatabase(arguments.folder)
-    standing = Queue(database).standing()
-    if not standing.items:
+    stats = Queue(database).stats()
+    if not stats.items:
         raise UserError(f"{database.path} has nothing to rank: run the `preferences` stage or `rlmt compare` first")
     claim_port(arguments.host, arguments.port)
     links = tokens(database.path.parent, arguments.volunteers)
@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     with connect(private=True, dashboard=False), hosted(page, arguments.host, arguments.port) as url:
         for everywhere in ("0.0.0.0", "[::]"):
             url = url.replace(f"//{everywhere}:", f"//{socket.gethostname()}:")
-        print(f"{standing}. Give each person their own link; Ctrl-C stops, and loses nothing.", file=sys.stderr)
+        print(f"{stats}. Give each person their own link; Ctrl-C stops, and loses nothing.", file=sys.stderr)
         print("\n".join(f"{name}\t{url}/#{token}" for name, token in links.items()), flush=True)
         while True:
             signal.pause()

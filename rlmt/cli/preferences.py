@@ -60,4 +60,4 @@ def _summarise(database: PreferenceDatabase) -> None:
     for noun, records in (("rankings", database.rankings()), ("post-edits", database.post_edits())):
         for origin, count in Counter(record.origin for record in records).most_common():
             print(f"{noun} by {origin.kind} {origin.name}: {count:,}")
-    print(Queue(database).standing())
+    print(Queue(database).stats())

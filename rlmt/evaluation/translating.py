@@ -8,7 +8,7 @@ from rlmt.common.progress import Progress
 from rlmt.config.search import Search
 from rlmt.data.corpus import Corpus
 from rlmt.models.codec import Codec
-from rlmt.translation.pipeline import translate_texts
+from rlmt.translation.job import translate_texts
 
 if TYPE_CHECKING:
     from rlmt.translation.translator import Candidate

@@ -26,7 +26,7 @@ class Assistant:
         settings = self._settings
         keys = {prompt: digest(settings.model, settings.temperature, prompt) for prompt in prompts}
         answers = {}
-        stored = self._database.recall("answers")
+        stored = self._database.read_cache("answers")
         for prompt, key in keys.items():
             # Only an answer that was cut off is worth asking for again under another limit.
             if found := stored.get(key) or stored.get(digest(key, settings.max_tokens)):
@@ -34,7 +34,7 @@ class Assistant:
 
         def keep(prompt: str, answer: Answer) -> None:
             key = digest(keys[prompt], settings.max_tokens) if answer.ending == "cut_off" else keys[prompt]
-            self._database.remember("answers", {key: [answer.text, answer.ending]})
+            self._database.write_cache("answers", {key: [answer.text, answer.ending]})
             answers[prompt] = answer
             self._progress.update(task, len(answers), len(keys))
 

@@ -29,7 +29,7 @@ _TABLES = (
     "drafts (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
 )
 SKIPPED = "[]"
-Memory = Literal["answers", "drafts"]
+CacheTable = Literal["answers", "drafts"]
 
 
 class PreferenceDatabase:
@@ -90,11 +90,11 @@ class PreferenceDatabase:
         except sqlite3.DatabaseError as error:
             raise UserError(f"{self.path}: {error}") from error
 
-    def recall(self, table: Memory) -> dict[str, Any]:
+    def read_cache(self, table: CacheTable) -> dict[str, Any]:
         with self.transaction() as sql:
             return {key: json.loads(value) for key, value in sql.execute(f"SELECT * FROM {table}")}
 
-    def remember(self, table: Memory, values: Mapping[str, object]) -> None:
+    def write_cache(self, table: CacheTable, values: Mapping[str, object]) -> None:
         rows = [(key, json.dumps(value, ensure_ascii=False)) for key, value in values.items()]
         with self.transaction(write=True) as sql:
             sql.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", rows)
@@ -151,7 +151,7 @@ class PreferenceDatabase:
     def continue_from(self, earlier: "PreferenceDatabase") -> int:
         """Copies an earlier run's rankings, post-edits and LLM answers. Returns how many of the first two were new."""
         earlier.require(self.languages)
-        self.remember("answers", earlier.recall("answers"))
+        self.write_cache("answers", earlier.read_cache("answers"))
         return self.add_rankings(earlier.rankings()) + self.add_post_edits(earlier.post_edits())
 
 

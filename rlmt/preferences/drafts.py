@@ -26,13 +26,13 @@ def stored_drafts(
 ) -> list[list[str]]:
     """`version` is all that decides what `generate` gives."""
     keys = {source: digest(version, source) for source in sources}
-    drafts = database.recall("drafts")
+    drafts = database.read_cache("drafts")
     missing = [source for source, key in keys.items() if key not in drafts]
     for start in range(0, len(missing), _AT_ONCE):
         progress.update("translate", start, len(missing))
         batch = missing[start : start + _AT_ONCE]
         new = {keys[source]: texts for source, texts in zip(batch, generate(batch), strict=True)}
-        database.remember("drafts", new)
+        database.write_cache("drafts", new)
         drafts |= new
     if missing:
         progress.update("translate", len(missing), len(missing))

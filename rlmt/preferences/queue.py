@@ -43,7 +43,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Turn:
+class Assignment:
     item: Item | None
     done: int
     left: int
@@ -52,7 +52,7 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Standing:
+class QueueStats:
     items: int
     answered: int
     """Items that someone has ranked or skipped."""
@@ -82,7 +82,7 @@ class Queue:
         with self.database.transaction() as sql:
             return select_items(sql, "id = ? AND id IN (SELECT item FROM queue)", key).get(key)
 
-    def turn(self, name: str) -> Turn:
+    def assign(self, name: str) -> Assignment:
         """The person's next item, which others are then spared for a while."""
         with self.database.transaction(write=True) as sql:
             key, left = sql.execute(_NEXT, {"name": name, "skipped": SKIPPED, "now": time.time()}).fetchone() or ("", 0)
@@ -90,7 +90,7 @@ class Queue:
             done, previous, _ = sql.execute(
                 f"SELECT count(DISTINCT item), item, max(rankings.rowid) FROM {_ANSWERS} AND name = ?", (name,)
             ).fetchone()
-            return Turn(select_items(sql, "id = ?", key).get(key), done, left, previous)
+            return Assignment(select_items(sql, "id = ?", key).get(key), done, left, previous)
 
     def answer(self, name: str, item: Item, scores: Mapping[str, Sequence[float]], better: str | None = None) -> None:
         """`scores` is per criterion, and empty for a skip. Sent twice, as after a lost reply, it counts once."""
@@ -110,7 +110,7 @@ class Queue:
             if not insert_rankings(sql, rankings):
                 sql.execute("REPLACE INTO leases VALUES (?, ?, ?)", (name, item.id, time.time() + _LEASE_SECONDS))
 
-    def standing(self, purpose: Purpose | None = None) -> Standing:
+    def stats(self, purpose: Purpose | None = None) -> QueueStats:
         within = "item IN (SELECT id FROM items WHERE purpose = :purpose)" if purpose else "1"
         values = {"purpose": purpose, "skipped": SKIPPED}
         with self.database.transaction() as sql:
@@ -127,7 +127,7 @@ class Queue:
             for rankings in combinations(json.loads(f"[{scores}]"), 2)
             for one, other in zip(*(combinations(ranking, 2) for ranking in rankings), strict=True)
         ]
-        return Standing(items, answered, len(agreements), sum(agreements))
+        return QueueStats(items, answered, len(agreements), sum(agreements))
 
 
 def _order(pair: tuple[float, float]) -> int:

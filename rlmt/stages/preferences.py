@@ -106,7 +106,7 @@ def _requests(items: Sequence[Item], twice: float) -> Iterator[Request]:
 
 
 def _wait_for_people(queue: Queue, enough: int | None) -> None:
-    standing = queue.standing("training")
+    standing = queue.stats("training")
     needed = min(enough or standing.items, standing.items)
     if standing.answered < needed:
         raise RankingsNeeded(

@@ -11,7 +11,7 @@ from rlmt.config.search import Search
 from rlmt.decoding.engine import Engine
 from rlmt.decoding.request import Request
 from rlmt.text.document import Document, Sentence, Translation
-from rlmt.translation.pipeline import best_first, second_try, take_apart
+from rlmt.translation.job import best_first, retry_search, segment
 from rlmt.translation.reranking import Reranker
 from rlmt.translation.service import OpenedModel
 from rlmt.translation.translator import Translator
@@ -145,7 +145,7 @@ class TextTranslator:
             texts = ((self._codec.decode([entry.tokens])[0], entry.finished) for entry in ranked)
             task.sentence.consider(texts, keep_all=bool(self._reranker or task.job.alternatives))
             if task.sentence.fault and not task.is_second_try:
-                again = Request(request.source, second_try(request.search), request.max_tokens)
+                again = Request(request.source, retry_search(request.search), request.max_tokens)
                 lane.waiting[task.job].appendleft(_Task(task.job, task.sentence, again, is_second_try=True))
             else:
                 settled.append(task)
@@ -165,7 +165,7 @@ class TextTranslator:
         if job.alternatives >= search.candidates:
             search = Search(candidates=job.alternatives + 1, length_penalty=search.length_penalty, int8=search.int8)
         tasks: list[_Task] = []
-        for sentence in take_apart(job.documents, self._codec):
+        for sentence in segment(job.documents, self._codec):
             if sentence:
                 tasks.append(_Task(job, sentence, self._translator.requests([sentence.source], search)[0]))
             yield

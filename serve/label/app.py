@@ -41,19 +41,19 @@ def _shown_order(item: Item, name: str) -> list[int]:
 
 
 def _view(queue: Queue, name: str) -> dict[str, Any]:
-    turn = queue.turn(name)
-    item = turn.item and {
-        "id": turn.item.id,
-        "source": turn.item.source,
-        "reference": turn.item.reference,
-        "texts": [turn.item.texts[position] for position in _shown_order(turn.item, name)],
-        "questions": [QUESTIONS[criterion] for criterion in CRITERIA[turn.item.purpose]],
+    assignment = queue.assign(name)
+    item = assignment.item and {
+        "id": assignment.item.id,
+        "source": assignment.item.source,
+        "reference": assignment.item.reference,
+        "texts": [assignment.item.texts[position] for position in _shown_order(assignment.item, name)],
+        "questions": [QUESTIONS[criterion] for criterion in CRITERIA[assignment.item.purpose]],
     }
     languages = {
         side: {"lang": code.replace("_", "-"), "dir": "rtl" if script(code) in _RIGHT_TO_LEFT else "ltr"}
         for side, code in queue.database.languages
     }
-    return vars(turn) | {"item": item, "name": name, "languages": languages, "team": vars(queue.standing())}
+    return vars(assignment) | {"item": item, "name": name, "languages": languages, "team": vars(queue.stats())}
 
 
 def _store(queue: Queue, name: str, item: Item, answer: Answer) -> None:

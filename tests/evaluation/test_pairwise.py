@@ -55,7 +55,7 @@ def test_command_makes_one_table_of_people_and_a_judge(tmp_path, tiny_model, t5_
     assert "rlmt label table" in rlmt(*command, *judge, cwd=tmp_path, check=True).stderr
 
     database = PreferenceDatabase(tmp_path / "table")
-    shown = Queue(database).turn("ana").item
+    shown = Queue(database).assign("ana").item
     for_random = [float(candidate.origin.name == "random") for candidate in shown.candidates]
     Queue(database).answer("ana", shown, {"accuracy": for_random, "fluency": for_random, "harmlessness": [0, 0]})
     rows = json.loads(rlmt(*command, *judge, cwd=tmp_path, check=True).stdout)["rows"]

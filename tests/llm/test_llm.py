@@ -91,7 +91,7 @@ def test_a_broken_server_stops_the_work_early_and_leaves_no_answer(llm, ask, dat
     llm.reply = lambda _: reply
     with pytest.raises(UserError, match=f"the LLM at {llm.address} failed"):
         ask(retries=0, concurrency=1)
-    assert (len(llm.requests), database.recall("answers")) == (8, {})
+    assert (len(llm.requests), database.read_cache("answers")) == (8, {})
 
 
 def test_one_rejected_text_does_not_block_the_run(llm, ask):
@@ -135,7 +135,7 @@ run_stage(PreferenceDatabase(Path({str(database.path)!r})), 10, ranked_by="llm",
     with subprocess.Popen([sys.executable, "-c", program]) as stage:
         wait_until(lambda: len(llm.requests) == 7 + 3)
         stage.kill()
-    assert len(database.recall("answers")) == 7
+    assert len(database.read_cache("answers")) == 7
     llm.reply, llm.requests = sensible, []
     subprocess.run([sys.executable, "-c", program], check=True)
     assert sum("<translation>" in prompt for prompt in llm.prompts) == 20 - 7

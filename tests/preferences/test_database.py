@@ -42,14 +42,14 @@ def test_people_overrule_models_corrections_win_and_comparisons_stay_out(databas
 
 def test_a_new_run_continues_from_an_earlier_one(database, tmp_path):
     database.add_rankings([Ranking(item("one", "a", "b"), (1, 0), JUDGE)])
-    database.remember("answers", {"prompt": ["text", "finished"]})
-    database.remember("drafts", {"source": ["by the old model"]})
+    database.write_cache("answers", {"prompt": ["text", "finished"]})
+    database.write_cache("drafts", {"source": ["by the old model"]})
     later = PreferenceDatabase(tmp_path / "later.sqlite", language_pair("en-GB", "deu_Latn"))
     assert later.continue_from(database) == 1
     database.add_post_edits([PostEdit("two", "c", "d", ANA)])
     assert later.continue_from(database) == 1
     assert (later.rankings(), later.post_edits()) == (database.rankings(), database.post_edits())
-    assert (list(later.recall("answers")), later.recall("drafts")) == (["prompt"], {})
+    assert (list(later.read_cache("answers")), later.read_cache("drafts")) == (["prompt"], {})
     with pytest.raises(UserError, match="for en-de, not for en-fr"):
         PreferenceDatabase(tmp_path / "french.sqlite", language_pair("en", "fr")).continue_from(database)
 

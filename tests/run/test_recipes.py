@@ -138,7 +138,7 @@ def test_english_german_with_a_real_llm_and_a_browser(tmp_path, data_folder, t5_
         (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
         assert f"rlmt label {tmp_path / 'run'}" in succeed(tmp_path, "train", "config.yaml").stderr
     database = PreferenceDatabase(tmp_path / "run")
-    asked = Queue(database).standing().items
+    asked = Queue(database).stats().items
     click_through(page, tmp_path / "run", asked)
 
     # The LLM is gone, so this fails if it asks anything again.

@@ -7,14 +7,14 @@ from rlmt.common.errors import UserError
 from rlmt.config.preferences import Preferences
 from rlmt.data.corpus import Corpus
 from rlmt.preferences import Origin
-from rlmt.preferences.queue import EVERYONE, Queue, Request, Standing
+from rlmt.preferences.queue import EVERYONE, Queue, QueueStats, Request
 from rlmt.rewards.overlap import SentenceChrf
 from rlmt.stages.preferences import RankingsNeeded, check, collect
 from tests.preferences.helpers import EN_DE, Notes, completion, drafts, field, item, run_stage, sensible, trains
 
 
 def rank(queue, name, scores=(1, 0)):
-    shown = queue.turn(name).item
+    shown = queue.assign(name).item
     queue.answer(name, shown, {"overall": scores})
     return shown
 
@@ -111,10 +111,10 @@ def test_the_share_ranked_twice_goes_to_a_second_person(database):
         run_stage(database, 10, twice=0.3)
     queue = Queue(database)
     assert len({rank(queue, "ana") for _ in range(10)}) == 10
-    assert (queue.turn("ana").item, queue.turn("ben").left) == (None, 3)
+    assert (queue.assign("ana").item, queue.assign("ben").left) == (None, 3)
     for scores in ((5, 2), (1, 0), (0, 0)):
         rank(queue, "ben", scores)
-    assert (queue.turn("cai").item, queue.standing()) == (None, Standing(10, 10, compared=3, agreed=2))
+    assert (queue.assign("cai").item, queue.stats()) == (None, QueueStats(10, 10, compared=3, agreed=2))
 
 
 def test_the_most_informative_item_comes_first(database):
@@ -128,18 +128,18 @@ def test_the_most_informative_item_comes_first(database):
     corpus = Corpus.from_texts("made up", [*candidates, "no choice"], [[reference]] * 5)
     with pytest.raises(RankingsNeeded, match="of the 3 items"):
         collect(Preferences(), database, corpus, 0, Notes(), lambda sources: [candidates[s] for s in sources])
-    assert Queue(database).turn("ana").item.source == "different, and as close"
+    assert Queue(database).assign("ana").item.source == "different, and as close"
 
 
 def test_people_at_once_get_different_items_and_none_is_stranded(database):
     queue, (first, second) = Queue(database), [item(source, "a", "b") for source in "12"]
     queue.ask_for("training", [Request(first, 1, 2.0), Request(second, 1, 1.0)])
-    assert [queue.turn(name).item for name in ("ana", "ben", "ana")] == [first, second, first]
+    assert [queue.assign(name).item for name in ("ana", "ben", "ana")] == [first, second, first]
     # Ana has walked away, and Ben skips: both items are still offered.
-    assert [rank(queue, "ben", ()), rank(queue, "ben"), queue.turn("cai").item] == [second, first, second]
-    assert queue.turn("ben").previous == first.id
+    assert [rank(queue, "ben", ()), rank(queue, "ben"), queue.assign("cai").item] == [second, first, second]
+    assert queue.assign("ben").previous == first.id
     queue.undo("ben", first)
-    assert (queue.turn("ben").item, queue.turn("ben").previous, database.rankings()) == (first, second.id, [])
+    assert (queue.assign("ben").item, queue.assign("ben").previous, database.rankings()) == (first, second.id, [])
 
 
 def test_a_survey_goes_to_everyone_least_answered_first(database):

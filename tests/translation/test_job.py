@@ -10,13 +10,13 @@ from rlmt.common.languages import language_pair
 from rlmt.config.search import Search
 from rlmt.models.codec import Codec
 from rlmt.text.document import Document
-from rlmt.translation.pipeline import second_try, take_apart, translate_texts
+from rlmt.translation.job import retry_search, segment, translate_texts
 from rlmt.translation.translator import Candidate
 
 
 def translate(codec, text, model, html=False, alternatives=0):
     document = Document(text, codec.card.languages, html)
-    for sentence in filter(None, take_apart([document], codec)):
+    for sentence in filter(None, segment([document], codec)):
         sentence.consider([(written, True) for written in model(sentence.masked.text)], keep_all=True)
     return document.translation(alternatives)
 
@@ -100,9 +100,9 @@ def test_only_faulty_sentences_get_a_second_try(codec):
 
     def candidates(sentences, search):
         calls.append((list(sentences), search))
-        if search == second_try(Search()):
+        if search == retry_search(Search()):
             return [[Candidate([1], [-9.0], True, "Unwahrscheinlich."), Candidate([1], [-1.0], True, "Zwei.")]]
         return [[Candidate([1], [-1.0], True, "Eins.")], [Candidate([1], [-1.0], False, "Zwei zwei " * 9)]]
 
     assert translate_texts(["One. Two.", ""], codec, Search(), candidates) == ["Eins. Zwei.", ""]
-    assert calls == [(["One.", "Two."], Search()), (["Two."], second_try(Search()))]
+    assert calls == [(["One.", "Two."], Search()), (["Two."], retry_search(Search()))]

@@ -20,7 +20,7 @@ _LONGEST_SENTENCE_IN_TOKENS = 160
 _Decoded = TypeVar("_Decoded", bound=Hypothesis)
 
 
-def take_apart(documents: Iterable[Document], codec: Codec) -> Iterator[Sentence | None]:
+def segment(documents: Iterable[Document], codec: Codec) -> Iterator[Sentence | None]:
     """Fills in the documents' sentences. For each it yields the sentence, or None if the model need not see it."""
     limit = min(_LONGEST_SENTENCE_IN_TOKENS, codec.max_tokens // 2)
 
@@ -44,7 +44,7 @@ def take_apart(documents: Iterable[Document], codec: Codec) -> Iterator[Sentence
             yield sentence if is_new and sentence.masked.has_words else None
 
 
-def second_try(search: Search) -> Search:
+def retry_search(search: Search) -> Search:
     """For a sentence whose first candidates are all faulty. Its seed is fixed, so a text always gets one answer."""
     return Search(method="sample", candidates=8, top_k=10, temperature=0.8, int8=search.int8)
 
@@ -63,8 +63,8 @@ def translate_texts(
 ) -> list[str]:
     """What `rlmt translate` would give, from anything that works like `Translator.candidates`."""
     documents = [Document(text, codec.card.languages, is_html=False) for text in texts]
-    sentences = [sentence for sentence in take_apart(documents, codec) if sentence]
-    for attempt in (search, second_try(search)):
+    sentences = [sentence for sentence in segment(documents, codec) if sentence]
+    for attempt in (search, retry_search(search)):
         results = candidates([sentence.masked.text for sentence in sentences], attempt) if sentences else []
         for sentence, found in zip(sentences, results, strict=True):
             sentence.consider((candidate.text, candidate.finished) for candidate in best_first(found, attempt))
