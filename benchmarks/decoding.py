@@ -10,7 +10,8 @@ from harness import MODEL, OLD_PYTHON, Row, Timing, fastest, in_turns, process, 
 
 from rlmt.config.search import Search
 from rlmt.models.card import open_model
-from rlmt.translation.engine import Job, TextTranslator
+from rlmt.translation.engine import TextTranslator
+from rlmt.translation.job import Job
 from rlmt.translation.service import ServedModel
 from rlmt.translation.translator import Translator
 

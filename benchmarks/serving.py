@@ -103,7 +103,8 @@ def row(name: str, answers: dict[str, str], seconds: float, latencies: list[floa
 
 def offline(model: OpenedModel, paragraphs: list[str], sentences: list[str]) -> tuple[float, dict[str, str]]:
     """What `rlmt translate` runs, without its start-up."""
-    from rlmt.translation.engine import Job, TextTranslator
+    from rlmt.translation.engine import TextTranslator
+    from rlmt.translation.job import Job
 
     translator = TextTranslator(model)
     expected = dict(zip(sentences, (result.text for result in translator.run(Job(sentences))), strict=True))

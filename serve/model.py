@@ -17,7 +17,8 @@ class Model:
         import torch
 
         from actors.translators import choose_engine, open_translator
-        from rlmt.translation.engine import Job, TextTranslator
+        from rlmt.translation.engine import TextTranslator
+        from rlmt.translation.job import Job
         from serve.worker import Worker
 
         self._languages, self._feedback, self._job = model.card.languages, model.feedback, Job

@@ -9,7 +9,8 @@ from concurrent.futures import Future
 import torch
 
 from rlmt.text.document import Translation
-from rlmt.translation.engine import Job, TextTranslator
+from rlmt.translation.engine import TextTranslator
+from rlmt.translation.job import Job
 
 _log = logging.getLogger("ray.serve")
 

@@ -65,7 +65,8 @@ def _labels(names: list[str]) -> list[str]:
 def _translate(model: OpenedModel, sources: list[str], database: PreferenceDatabase, progress: Progress) -> list[str]:
     @cache
     def load() -> Generate:
-        from rlmt.translation.engine import Job, TextTranslator
+        from rlmt.translation.engine import TextTranslator
+        from rlmt.translation.job import Job
 
         translator = TextTranslator(model)
         return lambda batch: [[each.text] for each in translator.run(Job(batch))]

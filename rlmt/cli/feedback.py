@@ -32,7 +32,8 @@ def run(arguments: argparse.Namespace) -> None:
     corrected = 0
     if new:
         from rlmt.cli.display import Display
-        from rlmt.translation.engine import Job, TextTranslator
+        from rlmt.translation.engine import TextTranslator
+        from rlmt.translation.job import Job
 
         translator, origin = TextTranslator(model), Origin("person", Path(arguments.corpus).name)
         for start in range(0, len(new), _STORED_AT_ONCE):

@@ -77,7 +77,8 @@ def run(arguments: argparse.Namespace) -> None:
         for first, lines in _blocks(cast(BufferedIOBase, stream), "standard input" if is_piped else arguments.file):
             # Only now, so that a file in another encoding is refused at once.
             from rlmt.cli.display import Display
-            from rlmt.translation.engine import Job, TextTranslator
+            from rlmt.translation.engine import TextTranslator
+            from rlmt.translation.job import Job
 
             translator = translator or TextTranslator(model)
             with Display() as display:

@@ -1,19 +1,12 @@
 """Translates a corpus as `rlmt translate` would, to be scored."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
-
 from rlmt.common.errors import UserError
 from rlmt.common.progress import Progress
-from rlmt.config.search import Search
 from rlmt.data.corpus import Corpus
 from rlmt.models.codec import Codec
-from rlmt.translation.job import translate_texts
+from rlmt.translation.job import Candidates, translate_texts
 
-if TYPE_CHECKING:
-    from rlmt.translation.translator import Candidate
-
-Candidates = Callable[[Sequence[str], Search], Sequence[Sequence["Candidate"]]]
+# Lines in one call of the decoder. More fill its batches better, and fewer move the progress bar more often.
 _CHUNK = 1024
 
 
@@ -23,6 +16,7 @@ def require_references(corpus: Corpus) -> None:
 
 
 def translate_corpus(corpus: Corpus, codec: Codec, candidates: Candidates, progress: Progress, task: str) -> list[str]:
+    """Returns one translation for each source, decoded with the search of the codec's card."""
     sources, translations = corpus.sources, [""] * len(corpus)
     by_length = sorted(range(len(sources)), key=lambda row: len(sources[row]))
     for start in range(0, len(sources), _CHUNK):

@@ -74,9 +74,8 @@ def frame(
 
 def find_tag(code: str, tags: Iterable[str]) -> str:
     """The model's tag for the language, in its script. A language that the model lacks is never approximated."""
-    codes = {
-        tag: match["code"] for tag in sorted(tags) if (match := _TAG.fullmatch(tag)) and is_language(match["code"])
-    }
+    matches = filter(None, map(_TAG.fullmatch, sorted(tags)))
+    codes = {match[0]: match["code"] for match in matches if is_language(match["code"])}
     scores = {tag: closeness(code, each, any_region=True) for tag, each in codes.items()}
     if not any(scores.values()):
         near = [tag for tag, each in codes.items() if same_language(each, code)] or list(codes)

@@ -38,7 +38,7 @@ class Sentence:
     """What is wrong with the best candidate."""
     _faults: dict[str, Fault | None] = field(default_factory=dict, init=False)
 
-    def consider(self, candidates: Iterable[tuple[str, bool]], keep_all: bool = False) -> None:
+    def add_candidates(self, candidates: Iterable[tuple[str, bool]], keep_all: bool = False) -> None:
         """Takes texts, best first, with whether each was finished. Only the least faulty so far are kept."""
         for text, finished in candidates:
             if not self._faults.setdefault(text, self._fault_of(text, finished)) and not keep_all:

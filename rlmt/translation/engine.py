@@ -1,85 +1,63 @@
-"""Translates whole texts, several jobs at a time. `rlmt translate` and the server both run this loop."""
+"""Decodes several jobs at a time, in continuous batches. `rlmt translate` and the server both run this loop."""
 
 import itertools
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
 from rlmt.common.progress import Progress
-from rlmt.config.search import Search
 from rlmt.decoding.engine import Engine
-from rlmt.decoding.request import Request
-from rlmt.text.document import Document, Sentence, Translation
-from rlmt.translation.job import best_first, retry_search, segment
+from rlmt.decoding.request import Hypothesis, Request
+from rlmt.text.document import Sentence, Translation
+from rlmt.translation.job import Attempt, Job
 from rlmt.translation.reranking import Reranker
 from rlmt.translation.service import OpenedModel
 from rlmt.translation.translator import Translator
 
+# A higher limit gives more jobs the short lane's low latency, and makes that lane's steps slower.
 _LONGEST_SHORT_JOB_IN_CHARACTERS = 3000
-_SENTENCES_READ_PER_STEP = 256
-
-
-@dataclass(eq=False)
-class Job:
-    """Texts that are answered together."""
-
-    texts: Sequence[str]
-    is_html: bool = False
-    alternatives: int = 0
-    documents: list[Document] = field(default_factory=list)
-    sentences: int = 0
-    """How many go to the model, and how many of those have yet to come back."""
-    open_sentences: int = 0
-
-    def translations(self) -> list[Translation]:
-        return [document.translation(self.alternatives) for document in self.documents]
-
-
-@dataclass(eq=False)
-class _Task:
-    job: Job
-    sentence: Sentence
-    request: Request
-    is_second_try: bool = False
+# More start a long job sooner, and hold up the others' decoding for longer.
+_SENTENCES_PREPARED_PER_STEP = 256
 
 
 class _Lane:
-    """Jobs that share a decoder's batches."""
+    """The jobs that share one decoder's batches."""
 
     def __init__(self, decoder: Engine) -> None:
         self.decoder = decoder
-        self.reading: dict[Job, Iterator[None]] = {}
-        self.waiting: dict[Job, deque[_Task]] = {}
-        self.running: dict[Request, _Task] = {}
+        self.jobs: dict[Job, None] = {}
+        """An ordered set: the first is the next to have a sentence admitted."""
+        self.preparing: dict[Job, Iterator[None]] = {}
+        self.running: dict[Request, tuple[Job, Attempt]] = {}
 
-    def admit(self) -> None:
-        """Jobs take turns to fill the batch, and one that has had a turn goes to the back."""
-        admitted: list[_Task] = []
+    def admit(self, translator: Translator) -> None:
+        """Fills the batch's free rows from the jobs, round robin."""
+        admitted: list[Request] = []
         room = self.decoder.free_rows
-        turns = deque(job for job, tasks in self.waiting.items() if tasks) if room else deque()
+        turns = deque(job for job in self.jobs if job.waiting)
         while room > 0 and turns:
             job = turns.popleft()
-            tasks = self.waiting[job] = self.waiting.pop(job)
-            admitted.append(tasks.popleft())
-            room -= admitted[-1].request.search.candidates
-            if tasks:
+            self.jobs[job] = self.jobs.pop(job)
+            attempt = job.waiting.popleft()
+            admitted += translator.requests([attempt.sentence.source], attempt.search)
+            self.running[admitted[-1]] = job, attempt
+            room -= attempt.search.candidates
+            if job.waiting:
                 turns.append(job)
-        # Requests share a cohort only with neighbours that are searched alike.
-        admitted.sort(key=lambda task: (task.is_second_try, task.request.search.candidates, -len(task.request.source)))
-        self.running.update((task.request, task) for task in admitted)
-        self.decoder.add(task.request for task in admitted)
+        # The decoder groups only neighbours that are searched alike.
+        admitted.sort(key=lambda request: (request.search.method, request.search.candidates, -len(request.source)))
+        self.decoder.add(admitted)
 
     def drop(self, job: Job) -> None:
-        self.reading.pop(job, None)
-        self.waiting.pop(job, None)
-        if not self.waiting:
+        self.preparing.pop(job, None)
+        self.jobs.pop(job, None)
+        if not self.jobs:
             self.running.clear()
             self.decoder.clear()
 
 
 class TextTranslator:
-    """Not thread-safe: one thread adds and steps.
+    """Translates whole texts with one model. It is not thread-safe: one thread adds jobs and steps.
 
     A step takes longer the more rows it has, so short jobs are not batched with long ones: each kind has a lane,
     and the lanes get equal time.
@@ -88,30 +66,29 @@ class TextTranslator:
     def __init__(self, model: OpenedModel, translator: Translator | None = None) -> None:
         card = model.card
         self._translator = translator = translator or Translator(card)
-        self._codec, self._search, self.languages = translator.codec, card.search, card.languages
+        self._codec, self._search = translator.codec, card.search
         self._reranker = Reranker(model.rerank, card.languages, model.reward_model) if model.rerank else None
         self._short, self._long = _Lane(translator.decoder), _Lane(translator.decoder.sibling())
         self._seconds_owed_to_short = 0.0
 
     @property
     def busy(self) -> bool:
-        return bool(self._short.waiting or self._long.waiting)
+        return bool(self._short.jobs or self._long.jobs)
 
     def add(self, job: Job) -> None:
-        is_short = sum(map(len, job.texts)) <= _LONGEST_SHORT_JOB_IN_CHARACTERS
-        lane = self._short if is_short else self._long
-        lane.waiting[job] = deque()
-        lane.reading[job] = self._read(job, lane.waiting[job])
+        lane = self._short if sum(map(len, job.texts)) <= _LONGEST_SHORT_JOB_IN_CHARACTERS else self._long
+        lane.jobs[job] = None
+        lane.preparing[job] = job.prepare(self._codec, self._search)
 
     def cancel(self, job: Job) -> None:
         self._short.drop(job)
         self._long.drop(job)
 
     def step(self) -> list[Job]:
-        """Does a little work, and returns the jobs that it finished."""
-        if not (self._short.waiting and self._long.waiting):
+        """Decodes one more token in one lane, and returns the jobs that this finished."""
+        if not (self._short.jobs and self._long.jobs):
             self._seconds_owed_to_short = 0.0
-            return self._advance(self._short if self._short.waiting else self._long)
+            return self._advance(self._short if self._short.jobs else self._long)
         lane = self._short if self._seconds_owed_to_short >= 0 else self._long
         started = time.perf_counter()
         finished = self._advance(lane)
@@ -119,7 +96,7 @@ class TextTranslator:
         return finished
 
     def run(self, job: Job, progress: Progress | None = None) -> list[Translation]:
-        """Blocks until the job, which must be the only one, is done."""
+        """Translates one job, which must be the only one, to its end."""
         self.add(job)
         try:
             while self.busy:
@@ -131,47 +108,23 @@ class TextTranslator:
         return job.translations()
 
     def _advance(self, lane: _Lane) -> list[Job]:
-        for job, reader in list(lane.reading.items()):
-            if sum(1 for _ in itertools.islice(reader, _SENTENCES_READ_PER_STEP)) < _SENTENCES_READ_PER_STEP:
-                del lane.reading[job]
-        lane.admit()
-        settled = []
+        for job, steps in list(lane.preparing.items()):
+            if len(list(itertools.islice(steps, _SENTENCES_PREPARED_PER_STEP))) < _SENTENCES_PREPARED_PER_STEP:
+                del lane.preparing[job]
+        lane.admit(self._translator)
+        done = []
         for request, hypotheses in lane.decoder.step():
-            task = lane.running.pop(request)
-            if task.job not in lane.waiting:
-                continue
-            # Lazily, since the first candidate usually settles it.
-            ranked = best_first(hypotheses, request.search)
-            texts = ((self._codec.decode([entry.tokens])[0], entry.finished) for entry in ranked)
-            task.sentence.consider(texts, keep_all=bool(self._reranker or task.job.alternatives))
-            if task.sentence.fault and not task.is_second_try:
-                again = Request(request.source, retry_search(request.search), request.max_tokens)
-                lane.waiting[task.job].appendleft(_Task(task.job, task.sentence, again, is_second_try=True))
-            else:
-                settled.append(task)
-        self._rerank([task.sentence for task in settled if len(task.sentence.candidates) > 1])
-        for task in settled:
-            task.job.open_sentences -= 1
-        finished = [job for job in lane.waiting if not job.open_sentences and job not in lane.reading]
+            job, attempt = lane.running.pop(request)
+            if job in lane.jobs and job.check(attempt, hypotheses, self._text_of, keep_all=bool(self._reranker)):
+                done.append(attempt.sentence)
+        self._rerank([sentence for sentence in done if len(sentence.candidates) > 1])
+        finished = [job for job in lane.jobs if not job.open_sentences and job not in lane.preparing]
         for job in finished:
             lane.drop(job)
         return finished
 
-    def _read(self, job: Job, queue: deque[_Task]) -> Iterator[None]:
-        """Takes the job apart and queues its sentences, pausing after each so that other jobs can go on."""
-        job.documents = [Document(text, self.languages, job.is_html) for text in job.texts]
-        job.sentences = job.open_sentences = 0
-        search = self._search
-        if job.alternatives >= search.candidates:
-            search = Search(candidates=job.alternatives + 1, length_penalty=search.length_penalty, int8=search.int8)
-        tasks: list[_Task] = []
-        for sentence in segment(job.documents, self._codec):
-            if sentence:
-                tasks.append(_Task(job, sentence, self._translator.requests([sentence.source], search)[0]))
-            yield
-        # Neighbours of like length waste the least, and the longest should not be left to finish alone.
-        queue.extend(sorted(tasks, key=lambda task: -len(task.request.source)))
-        job.sentences = job.open_sentences = len(tasks)
+    def _text_of(self, hypothesis: Hypothesis) -> str:
+        return self._codec.decode([hypothesis.tokens])[0]
 
     def _rerank(self, sentences: list[Sentence]) -> None:
         if self._reranker is None or not sentences:

@@ -10,9 +10,9 @@ from rlmt.common.errors import UserError
 from rlmt.common.remote import address
 from rlmt.common.section import Section
 from rlmt.config.rewards import RewardSpec
-from rlmt.config.search import Search
 from rlmt.models.card import Card, open_model
 from rlmt.preferences import FILE_NAME, PreferenceDatabase
+from rlmt.translation.job import with_beams
 
 _CANDIDATES_TO_RERANK = 8
 
@@ -56,8 +56,7 @@ class ServedModel(Section):
 
             check_reward(rerank, card.languages, has_references=True, has_reward_model=reward_model is not None)
         if beam := self.beam or (rerank and max(_CANDIDATES_TO_RERANK, card.search.candidates)):
-            kept = card.search.model_dump(include={"length_penalty", "max_length_ratio", "int8"})
-            card = card.model_copy(update={"search": Search(candidates=beam, **kept)})
+            card = card.model_copy(update={"search": with_beams(card.search, beam)})
         card = card.searching(int8=True) if self.int8 else card
         feedback = run and run / FILE_NAME
         if self.feedback:

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from rlmt.translation.engine import Job, TextTranslator
+from rlmt.translation.engine import TextTranslator
+from rlmt.translation.job import Job
 from rlmt.translation.service import ServedModel
 from serve.worker import TranslationFailed, Worker
 

@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 
 from rlmt.common.languages import language_pair
 from rlmt.config.rewards import RewardSpec
-from rlmt.translation.engine import Job, TextTranslator
+from rlmt.translation.engine import TextTranslator
+from rlmt.translation.job import Job, translate_texts
 from rlmt.translation.reranking import Reranker
-from rlmt.translation.service import ServedModel
+from rlmt.translation.service import OpenedModel, ServedModel
+from rlmt.translation.translator import Translator
 
 HOUSE, HAUS = "The house is wonderful.", "Das Haus ist wunderbar."
 FRAMES = ["The train left with {} people.", "We bought {} books.", "She paid {} euros.", "The city has {} schools."]
@@ -122,3 +124,12 @@ def test_mistakes_get_one_line(t5_small, words, stdin, message):
     result = rlmt("translate", t5_small, *words, "-s", "en", "-t", "de", stdin=stdin)
     assert (result.returncode, result.stdout, result.stderr.count(b"\n")) == (2, b"", 1)
     assert message in result.stderr.decode()
+
+
+def test_evaluation_gives_what_the_command_gives_also_after_a_retry(codec):
+    too_long = " and ".join(frame.format(7).rstrip(".") for frame in FRAMES)
+    texts = [f"{HOUSE} Thank you.", "", "Pay <b>{sum}</b> to %s 🙂", too_long, "你好"]
+    model = Translator(codec.card.searching(candidates=2, max_length_ratio=0.1))
+    translations = TextTranslator(OpenedModel(model.card), model).run(Job(texts))
+    assert [flag.fault for flag in translations[3].flags] == ["unfinished"]
+    assert translate_texts(texts, codec, model.card.search, model.candidates) == [each.text for each in translations]

@@ -17,7 +17,7 @@ from rlmt.translation.translator import Candidate
 def translate(codec, text, model, html=False, alternatives=0):
     document = Document(text, codec.card.languages, html)
     for sentence in filter(None, segment([document], codec)):
-        sentence.consider([(written, True) for written in model(sentence.masked.text)], keep_all=True)
+        sentence.add_candidates([(written, True) for written in model(sentence.masked.text)], keep_all=True)
     return document.translation(alternatives)
 
 
