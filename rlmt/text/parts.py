@@ -9,10 +9,11 @@ import regex
 
 from rlmt.text.patterns import PROTECTED, UNSPACED, may_be_protected
 
-_GRAPHEME = regex.compile(r"\X")
+# `\X` alone is quadratic in a row of flags: at each, it counts back to the first to see which letters pair up.
+_GRAPHEME = regex.compile(r"\p{Regional_Indicator}{1,2}[\p{GCB=Extend}\p{GCB=ZWJ}]*+|\X")
 _EMOJI = regex.compile(r"[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoji_Modifier}\u20e3\p{Cs}]")
 SPACED_LETTER = regex.compile(rf"[\w--{UNSPACED}]", regex.V1)
-_WORD_OR_GRAPHEME = regex.compile(rf"(?:(?=[\p{{L}}\p{{N}}])(?!{UNSPACED}|\d\ufe0f?\u20e3)\X)++|\X")
+_WORD_OR_GRAPHEME = regex.compile(rf"(?:(?=[\p{{L}}\p{{N}}])(?!{UNSPACED}|\d\ufe0f?\u20e3)\X)++|{_GRAPHEME.pattern}")
 _LINE_BREAK = r"(?P<break>(?<!\s)[^\S\n]*+\n\s*+)"
 _REMEMBERED_GRAPHEMES = 100_000
 
@@ -99,7 +100,7 @@ class PartFinder:
     def _is_mangled(self, grapheme: str) -> bool:
         if grapheme.isspace():
             return False
-        ids = self._tokenizer.encode(grapheme, add_special_tokens=False)
+        ids = self._tokenizer.encode(grapheme, add_special_tokens=False, verbose=False)
         # Normalisation turns m² into m2 and ½ into 1⁄2, with no unknown token to show for it.
         is_sign = unicodedata.category(grapheme[0]) in ("No", "So")
         return self._tokenizer.unk_token_id in ids or (is_sign and self._tokenizer.decode(ids).strip() != grapheme)

@@ -24,7 +24,9 @@ def split(text, language="en", fits=lambda _: True, html=False):
         ("fr", " ", ["« Bonjour. »", "« Salut ! »", "Il est parti."]),
         ("zh", "", ["他说：“你好。", "我来了。”", "“好吗？”", "然后走了！"]),
         ("th", " ", ["วันนี้อากาศดีมากครับ", "ผมจะไปตลาดกับเพื่อนครับ", "คุณอยากไปด้วยกันไหม"]),
-        ("lo", " ", ["ມື້ນີ້ອາກາດດີຫຼາຍ ແລະ ຂ້ອຍຈະໄປຕະຫຼາດກັບໝູ່ຂອງຂ້ອຍໃນຕອນເຊົ້າ", "ເຈົ້າຢາກໄປນຳພວກເຮົາບໍ່ໃນມື້ນີ້"]),
+        ("lo", " ", ["ມື້ນີ້ອາກາດດີຫຼາຍ ແລະ ຂ້ອຍຈະໄປຕະຫຼາດກັບໝູ່ຂອງຂ້ອຍໃນຕອນເຊົ້າ"] * 7),
+        ("lo", " ", ["ມື້ນີ້ອາກາດດີຫຼາຍ ແລະ ຂ້ອຍຈະໄປຕະຫຼາດກັບໝູ່ຂອງຂ້ອຍໃນຕອນເຊົ້າ ຖ້າເຈົ້າຢາກໄປນຳພວກເຮົາໃນມື້ນີ້"]),
+        ("lo", " ", ["ດຣ. ສົມໃຈ ມາແລ້ວ."]),
         ("lo", " ", ["ມື້ນີ້ອາກາດດີ.", "ຂ້ອຍຈະໄປ ຕະຫຼາດ."]),
     ],
 )
@@ -92,7 +94,21 @@ def test_real_sentences_that_were_joined_come_apart(data_folder, language, least
     assert len(found) <= (1.6 if language == "th" else 1.25) * len(lines)
 
 
+@pytest.mark.parametrize("corpus", ["flores200/devtest", "ntrex/ntrex"])
+def test_a_thai_line_of_one_sentence_is_not_cut_into_clauses(data_folder, corpus):
+    english, thai = (
+        (data_folder / f"{corpus}.{code}").read_text(encoding="utf-8").split("\n") for code in ("en", "th")
+    )
+    single = [line for line, original in zip(thai, english, strict=True) if len(split(original)) == 1]
+    assert sum(len(split(line, "th")) > 1 for line in single) <= 0.01 * len(single)
+
+
 def test_a_correction_is_paired_by_sentence_only_where_the_counts_agree():
     languages = language_pair("en", "de")
     assert sentence_pairs("One. Two.", "Eins. Zwei.", languages) == [("One.", "Eins."), ("Two.", "Zwei.")]
     assert sentence_pairs("One. Two.", "Eins und zwei.\n", languages) == [("One. Two.", "Eins und zwei.")]
+
+
+def test_a_line_longer_than_the_splitters_window_is_cut_at_its_sentences_only():
+    sentences = [f"Mr. Smith bought {number} books{' and more' * (number % 9)}." for number in range(600)]
+    assert split(" ".join(sentences)) == sentences

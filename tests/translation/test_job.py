@@ -1,5 +1,6 @@
 """Whole texts around a scripted model, which can misbehave on demand."""
 
+import time
 from html.parser import HTMLParser
 
 import pytest
@@ -106,3 +107,19 @@ def test_only_faulty_sentences_get_a_second_try(codec):
 
     assert translate_texts(["One. Two.", ""], codec, Search(), candidates) == ["Eins. Zwei.", ""]
     assert calls == [(["One.", "Two."], Search()), (["Two."], retry_search(Search()))]
+
+
+@pytest.mark.parametrize("unit", ["🇩🇪", "🇩", "`"], ids=ascii)
+def test_a_long_row_of_symbols_is_segmented_in_linear_time(codec, unit):
+    """Quadratic time takes from twenty seconds to minutes here."""
+    text, started = "Hello " + unit * (200_000 // len(unit)), time.process_time()
+    assert translate(codec, text, lambda sentence: [sentence]).text == text
+    assert codec.masker.mask(text).text == "Hello"
+    assert time.process_time() - started < 10
+
+
+def test_a_flag_is_not_cut_in_half(codec):
+    text = "Hello " + "🇩🇪" * 1501 + " world"
+    document = Document(text, codec.card.languages, is_html=False)
+    list(segment([document], codec))
+    assert all(sentence.source.count("🇩") == sentence.source.count("🇪") for *_, sentence in document.sentences)
