@@ -1,6 +1,7 @@
 """The Serve application: a gateway that speaks HTTP, and behind it one deployment for each model."""
 
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -9,29 +10,39 @@ from fastapi import FastAPI
 from ray import serve
 from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 
-from rlmt.common.languages import LanguagePair
+from actors.ray_internals.serve import bind_replica_to_node_address, is_token_auth_enabled
+from rlmt.common.errors import UserError
 from rlmt.translation.service import OpenedModel
 from serve.api.access import key_digest
 from serve.api.app import build_app
 from serve.api.models import Route
-from serve.hosting import hosted
+from serve.hosting import SECONDS_TO_FINISH, hosted
 from serve.model import Model
 
+# More threads answer one request sooner, but the same cores serve more requests as further replicas.
 _MOST_THREADS = 8
+# Higher limits fill batches and ride out bursts; lower ones refuse sooner, and so bound the wait.
 _REQUESTS_PER_REPLICA = 128
 _WAITING_REQUESTS = 256
-_SECONDS_TO_FINISH = 900
 # Ray turns `worker_process_setup_hook` into this variable for a whole job only, and `serve deploy` has no job of ours.
 _IMPORT_HOOK = {WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "rlmt.common.imports.prepare_imports"}
 
 
 @serve.ingress()
-class Gateway:
-    def __init__(self, models: list[tuple[LanguagePair, Any, bool]], key: bytes | None) -> None:
-        self._routes, self._key = [Route(*model) for model in models], key
+class _Ingress:
+    """A deployment that answers HTTP with the FastAPI application that `build(*arguments)` returns."""
+
+    def __init__(self, build: Callable[..., FastAPI], *arguments: Any) -> None:
+        bind_replica_to_node_address()
+        self._app = build(*arguments)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return build_app(self._routes, self._key)
+        return self._app
+
+
+def ingress(name: str, capacity: int) -> Any:
+    """Returns a deployment to be bound to a function that builds a FastAPI application, and to its arguments."""
+    return _deployment(_Ingress, name, {"num_cpus": 0}, max_ongoing_requests=capacity, max_queued_requests=capacity)
 
 
 def _deployment(target: type, name: str, resources: dict[str, float], **options: Any) -> Any:
@@ -40,7 +51,7 @@ def _deployment(target: type, name: str, resources: dict[str, float], **options:
         name=name,
         # Old replicas keep serving until new ones are ready, and then finish what they hold.
         max_surge_percent=100,
-        graceful_shutdown_timeout_s=_SECONDS_TO_FINISH,
+        graceful_shutdown_timeout_s=SECONDS_TO_FINISH,
         graceful_shutdown_wait_loop_s=0.5,
         health_check_period_s=2,
         logging_config={"log_level": "WARNING", "enable_access_log": False},
@@ -49,8 +60,13 @@ def _deployment(target: type, name: str, resources: dict[str, float], **options:
     )
 
 
-def application(models: list[OpenedModel], threads: int | None = None) -> Any:
-    """Replicas are sized for the Ray cluster that this process is connected to."""
+def application(models: list[OpenedModel], threads: int | None = None, allow_unauthenticated_ray: bool = False) -> Any:
+    """Builds the Serve application, with replicas sized for the Ray cluster that this process is connected to."""
+    if not (is_token_auth_enabled() or allow_unauthenticated_ray):
+        raise UserError(
+            "this Ray cluster has no authentication, so its ports bypass the API key: start it with "
+            "RAY_AUTH_MODE=token, or pass --allow-unauthenticated-ray (`allow_unauthenticated_ray` in a Serve config)"
+        )
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     threads = threads or max(1, min(_MOST_THREADS, int(max(node.get("CPU", 0) for node in nodes))))
     gpus = sum(int(node.get("GPU", 0)) for node in nodes)
@@ -74,19 +90,13 @@ def application(models: list[OpenedModel], threads: int | None = None) -> Any:
             max_ongoing_requests=_REQUESTS_PER_REPLICA,
             max_queued_requests=_WAITING_REQUESTS,
         )
-        routes.append(
-            (model.card.languages, deployment.bind(model, threads, share if gpus else 1), model.feedback is not None)
-        )
+        handle = deployment.bind(model, threads, share if gpus else 1)
+        routes.append(Route(model.card.languages, handle, takes_suggestions=model.feedback is not None))
     # The gateway takes more than the models do, so that a refusal comes in the caller's own format.
     capacity = len(models) * (_WAITING_REQUESTS + _REQUESTS_PER_REPLICA * autoscaling["max_replicas"])
-    gateway = _deployment(
-        Gateway, "gateway", {"num_cpus": 0}, max_ongoing_requests=2 * capacity, max_queued_requests=2 * capacity
-    )
-    return gateway.bind(routes, key_digest())
+    return ingress("gateway", 2 * capacity).bind(build_app, routes, key_digest())
 
 
-def published(
-    models: list[OpenedModel], host: str = "127.0.0.1", port: int | None = None
-) -> AbstractContextManager[str]:
-    """Serves on the connected Ray until the block ends, and yields the base URL."""
+def published(models: list[OpenedModel], host: str = "127.0.0.1", port: int = 0) -> AbstractContextManager[str]:
+    """Serves the models on the connected Ray until the block ends, and yields the base URL."""
     return hosted(application(models), host, port)

@@ -1,33 +1,38 @@
 """Runs a Serve application for as long as a command does."""
 
 import logging
+import signal
 import socket
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from rlmt.common.errors import UserError
 
+SECONDS_TO_FINISH = 900
+"""How long open requests may delay a stop or an update: enough for the largest request on a small CPU."""
 # Serve's controller calls a part of Ray that is deprecated, and would say so at each start.
 _QUIET_CONTROLLER = {"runtime_env": {"env_vars": {"PYTHONWARNINGS": "ignore::DeprecationWarning"}}}
 
 
-def claim_port(host: str, port: int | None) -> int:
-    """Fails at once where Serve's proxy would fail after many seconds. No port, or 0, gives a free one."""
+def claim_port(host: str, port: int) -> int:
+    """Returns the port if it is free, or a free one for 0. Serve's proxy would take many seconds to fail."""
     try:
-        with socket.create_server(
-            (host, port or 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        ) as probe:
+        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
             return probe.getsockname()[1]
     except (OSError, OverflowError) as error:
         raise UserError(f"cannot listen on {host}, port {port}: {error}; choose another --host or --port") from None
 
 
 @contextmanager
-def hosted(application: Any, host: str = "127.0.0.1", port: int | None = None) -> Iterator[str]:
-    """Yields the base URL. Ray must be connected, and run no Serve yet: that one would keep its own address."""
+def hosted(application: Any, host: str = "127.0.0.1", port: int = 0) -> Iterator[str]:
+    """Serves the application on the connected Ray and yields its base URL. Open requests finish when the block ends."""
     from ray import serve
 
+    from actors.ray_internals.serve import drain_proxies
+
+    # A Serve that already runs would keep its own address.
     if serve.status().proxies:
         raise UserError("this Ray cluster already runs Ray Serve: add the application to its config for `serve deploy`")
     port = claim_port(host, port)
@@ -45,5 +50,16 @@ def hosted(application: Any, host: str = "127.0.0.1", port: int | None = None) -
         except RuntimeError as error:
             raise UserError(f"the server did not start: {str(error).strip().splitlines()[-1]}") from None
         yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        drain_proxies(SECONDS_TO_FINISH)
     finally:
         serve.shutdown()
+
+
+def wait_for_stop(announcement: str) -> None:
+    """Prints that the server is ready, and returns at Ctrl-C or SIGTERM."""
+    with suppress(KeyboardInterrupt):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Joining a cluster installs Ray's own.
+        print(announcement, flush=True)
+        while True:
+            signal.pause()
+    print("stopping once the open requests are answered; Ctrl-C again stops now", file=sys.stderr)

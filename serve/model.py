@@ -5,23 +5,31 @@ import sys
 
 from ray.serve import metrics
 
+from actors.ray_internals.serve import bind_replica_to_node_address
+from rlmt.common.errors import UserError
 from rlmt.preferences import Origin, PostEdit, PreferenceDatabase
 from rlmt.text.document import Translation
 from rlmt.text.sentences import sentence_pairs
+from rlmt.translation.job import Job
 from rlmt.translation.service import OpenedModel
+
+# Room for a million ordinary corrections. Beyond it, callers could fill the run's disk.
+_MAX_DATABASE_BYTES = 1 << 30
 
 
 class Model:
+    """A replica: it passes requests to the decode loop, stores corrections, and counts both."""
+
     def __init__(self, model: OpenedModel, threads: int, gpus: float) -> None:
         # Here, so that only replicas import torch.
         import torch
 
         from actors.translators import choose_engine, open_translator
         from rlmt.translation.engine import TextTranslator
-        from rlmt.translation.job import Job
         from serve.worker import Worker
 
-        self._languages, self._feedback, self._job = model.card.languages, model.feedback, Job
+        bind_replica_to_node_address()
+        self._languages, self._feedback = model.card.languages, model.feedback
         torch.set_num_threads(threads)
         engine = choose_engine(model.card)
         print(f"{self._languages} decodes with {engine}", file=sys.stderr)
@@ -33,7 +41,7 @@ class Model:
         self._corrections = metrics.Counter("rlmt_stored_corrections", "New corrections from /suggest.")
 
     async def translate(self, texts: list[str], is_html: bool = False, alternatives: int = 0) -> list[Translation]:
-        job = self._job(texts, is_html, alternatives)
+        job = Job(texts, is_html, alternatives)
         translations = await asyncio.wrap_future(self._worker.submit(job))
         if job.sentences:
             self._sentences.inc(job.sentences)
@@ -43,13 +51,15 @@ class Model:
         return translations
 
     async def suggest(self, source: str, correction: str) -> None:
-        """The correction is on disk when this returns."""
+        """Stores a correction beside the model's own translation. It is on disk when this returns."""
         assert self._feedback is not None
+        database = await asyncio.to_thread(PreferenceDatabase, self._feedback, self._languages)
+        if database.path.stat().st_size >= _MAX_DATABASE_BYTES:
+            raise UserError(f"{database.path} has reached 1 GiB, and takes no more suggestions")
         pairs = await asyncio.to_thread(sentence_pairs, source, correction, self._languages)
         machine = await self.translate([source for source, _ in pairs])
         origin = Origin("person", "suggest")
         edits = [PostEdit(*pair, own.text, origin) for pair, own in zip(pairs, machine, strict=True)]
-        database = await asyncio.to_thread(PreferenceDatabase, self._feedback, self._languages)
         if stored := await asyncio.to_thread(database.add_post_edits, edits):
             self._corrections.inc(stored)
 

@@ -124,13 +124,13 @@ def free_port():
 class Head:
     """`ray start --head`, as a team would run it."""
 
-    def __init__(self, folder, *options):
+    def __init__(self, folder, *options, auth_mode="token"):
         self.port, self.dashboard = free_port(), f"http://127.0.0.1:{free_port()}"
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
         self.environment = {
             "HOME": str(folder),
             "RAY_TMPDIR": str(folder),
-            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_MODE": auth_mode,
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
@@ -174,10 +174,10 @@ class Head:
 
 
 @contextmanager
-def ray_head(*options):
+def ray_head(*options, **settings):
     # Ray's socket paths must be short.
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
-        head = Head(Path(folder), *options)
+        head = Head(Path(folder), *options, **settings)
         try:
             yield head
         finally:

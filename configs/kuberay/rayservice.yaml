@@ -15,6 +15,7 @@ spec:
           - {name: lo-zh, ray_actor_options: {num_gpus: 1}}
   rayClusterConfig:
     rayVersion: 2.61.0
+    authOptions: {mode: token}
     headGroupSpec:
       rayStartParams: {}
       template:

@@ -1,7 +1,6 @@
-"""`rlmt label`: the page on which people rank translations."""
+"""`rlmt label` serves the page on which people rank translations."""
 
 import argparse
-import signal
 import socket
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from rlmt.common.errors import UserError
 from rlmt.preferences import PreferenceDatabase
 from rlmt.preferences.queue import Queue
-from serve.hosting import claim_port, hosted
+from serve.hosting import claim_port, hosted, wait_for_stop
 from serve.label.links import fingerprint, tokens
 
 
@@ -38,14 +37,14 @@ def run(arguments: argparse.Namespace) -> None:
     links = tokens(database.path.parent, arguments.volunteers)
 
     from actors.cluster import connect
-    from serve.label.deployment import application
+    from serve.application import ingress
+    from serve.label.app import build_app
 
-    page = application(database, {fingerprint(token): name for name, token in links.items()})
+    volunteers = {fingerprint(token): name for name, token in links.items()}
+    page = ingress("labelling", capacity=256).bind(build_app, database, volunteers)
     # On a shared cluster, Serve's proxy would open every other application to the volunteers' network too.
     with connect(private=True, dashboard=False), hosted(page, arguments.host, arguments.port) as url:
         for everywhere in ("0.0.0.0", "[::]"):
             url = url.replace(f"//{everywhere}:", f"//{socket.gethostname()}:")
         print(f"{stats}. Give each person their own link; Ctrl-C stops, and loses nothing.", file=sys.stderr)
-        print("\n".join(f"{name}\t{url}/#{token}" for name, token in links.items()), flush=True)
-        while True:
-            signal.pause()
+        wait_for_stop("\n".join(f"{name}\t{url}/#{token}" for name, token in links.items()))

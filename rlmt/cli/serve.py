@@ -1,7 +1,6 @@
-"""rlmt serve MODEL..., and the application that Serve's own `serve run` and `serve deploy` build."""
+"""`rlmt serve` serves models over HTTP. `build` does so for Ray's own `serve run` and `serve deploy`."""
 
 import argparse
-import signal
 from pathlib import Path
 from typing import Any
 
@@ -17,31 +16,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="any but a loopback address needs a key in RLMT_API_KEY")
     parser.add_argument("--port", type=int, default=8000, help="0 takes a free one (default: %(default)s)")
     parser.add_argument("--feedback", type=Path, metavar="FILE", help="where /suggest stores (default: in the run)")
+    parser.add_argument("--allow-unauthenticated-ray", action="store_true", help="accept a cluster that has no token")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from serve.api.access import KEY_VARIABLE, is_loopback, key_digest
-    from serve.hosting import claim_port
+    from serve.hosting import claim_port, hosted, wait_for_stop
 
     if not is_loopback(arguments.host) and key_digest() is None:
         raise UserError(f"--host {arguments.host} lets other machines call: set an API key in {KEY_VARIABLE}")
     claim_port(arguments.host, arguments.port)
-    models = Service(
-        models=[served_model(name, arguments, feedback=arguments.feedback) for name in arguments.models]
-    ).open()
+    served = [served_model(name, arguments, feedback=arguments.feedback) for name in arguments.models]
+    models = Service(models=served).open()
 
     from actors.cluster import connect
-    from serve.application import published
+    from serve.application import application
 
-    with connect(), published(models, arguments.host, arguments.port) as url:
-        print(f"serving {', '.join(str(model.card.languages) for model in models)} at {url}", flush=True)
-        while True:
-            signal.pause()
+    with connect():
+        app = application(models, allow_unauthenticated_ray=arguments.allow_unauthenticated_ray)
+        with hosted(app, arguments.host, arguments.port) as url:
+            wait_for_stop(f"serving {', '.join(str(model.card.languages) for model in models)} at {url}")
 
 
 def build(arguments: Service) -> Any:
-    """A Serve config names this rather than our `serve` package, which a user's own serve.py would hide."""
+    """Builds the application for a Serve config. It is not in `serve`, which a user's own serve.py would hide."""
     prepare_imports()
     from serve.application import application
 
-    return application(arguments.open(), arguments.threads)
+    return application(arguments.open(), arguments.threads, arguments.allow_unauthenticated_ray)

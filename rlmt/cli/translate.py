@@ -1,16 +1,17 @@
-"""rlmt translate MODEL [FILE]"""
+"""`rlmt translate` translates a file or standard input, one line out for each line in."""
 
 import argparse
+import os
+import stat
 import sys
 from collections.abc import Iterator
-from contextlib import nullcontext
 from io import BufferedIOBase, StringIO
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from pydantic import ValidationError
 
 from rlmt.common.errors import UserError
+from rlmt.translation.job import Job
 from rlmt.translation.service import ServedModel
 
 _BLOCK_BYTES = 1 << 20
@@ -48,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _blocks(stream: BufferedIOBase, name: str) -> Iterator[tuple[int, list[str]]]:
-    """Whole lines as they arrive, with their line ends, and the number of the first."""
+    """Yields the whole lines that have arrived, with their line ends, and the number of the first."""
     number = 1
     while block := stream.read1(_BLOCK_BYTES):
         block += b"" if block.endswith(b"\n") else stream.readline()
@@ -67,18 +68,22 @@ def _blocks(stream: BufferedIOBase, name: str) -> Iterator[tuple[int, list[str]]
 def run(arguments: argparse.Namespace) -> None:
     model = served_model(arguments.model, arguments).open()
     is_piped = arguments.file == "-"
+    name = "standard input" if is_piped else arguments.file
     try:
-        source = nullcontext(sys.stdin.buffer) if is_piped else Path(arguments.file).open("rb")  # noqa: SIM115
+        stream = open(sys.stdin.fileno() if is_piped else name, "rb")  # noqa: PTH123, SIM115
     except OSError as error:
-        raise UserError(f"cannot read {arguments.file}: {error.strerror}") from None
+        raise UserError(f"cannot read {name}: {error.strerror}") from None
 
-    with source as stream:
+    with stream:
+        # Appended output would be read and translated again, without end.
+        is_file = stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
+        if is_file and any(os.path.sameopenfile(stream.fileno(), out) for out in (1, 2)):
+            raise UserError(f"{name} is also the output: write the translation to another file")
         translator = None
-        for first, lines in _blocks(cast(BufferedIOBase, stream), "standard input" if is_piped else arguments.file):
+        for first, lines in _blocks(stream, name):
             # Only now, so that a file in another encoding is refused at once.
             from rlmt.cli.display import Display
             from rlmt.translation.engine import TextTranslator
-            from rlmt.translation.job import Job
 
             translator = translator or TextTranslator(model)
             with Display() as display:

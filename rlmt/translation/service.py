@@ -69,6 +69,8 @@ class Service(Section):
     """One for each language pair."""
     threads: PositiveInt | None = None
     """CPU threads of a replica. Unset: the cores of the largest node, up to 8."""
+    allow_unauthenticated_ray: bool = False
+    """Serve even on a Ray cluster that has token authentication off."""
 
     def open(self) -> list[OpenedModel]:
         opened = [model.open() for model in self.models]

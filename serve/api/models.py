@@ -1,4 +1,4 @@
-"""The served models as the routes see them: found by language, and asked through their deployment handles."""
+"""Finds the model for a request's languages, and calls it through its deployment handle."""
 
 import asyncio
 from collections.abc import Sequence
@@ -9,35 +9,49 @@ from fastapi import HTTPException
 from ray.exceptions import RayActorError
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 
+from rlmt.common.errors import UserError
 from rlmt.common.languages import LanguagePair, closeness
 from rlmt.text.document import Translation
 
 MAX_CHARACTERS = 500_000
 MAX_TEXTS = 10_000
+_MAX_CORRECTION_CHARACTERS = 10_000
 _ATTEMPTS = 3
 _RETRY_SOON = {"Retry-After": "1"}
+# A shorter wait shows a stalled model sooner, and takes one slow decoding step for a stall.
 _SECONDS_TO_ANSWER_A_CHECK = 5
 
 
 @dataclass(frozen=True)
 class Route:
+    """One served model. Its methods raise `HTTPException` for whatever the caller should be told."""
+
     languages: LanguagePair
     handle: Any
     takes_suggestions: bool
 
     async def translate(self, texts: list[str], is_html: bool = False, alternatives: int = 0) -> list[Translation]:
-        _check_size(texts)
+        if len(texts) > MAX_TEXTS or sum(map(len, texts)) > MAX_CHARACTERS:
+            raise HTTPException(413, f"A request holds at most {MAX_TEXTS:,} texts and {MAX_CHARACTERS:,} characters")
         return await self._call("translate", texts, is_html, alternatives)
 
     async def suggest(self, source: str, correction: str) -> None:
         if not self.takes_suggestions:
             raise HTTPException(403, "Suggestions are disabled: serve a run folder, or name a feedback database")
-        _check_size([source, correction])
-        await self._call("suggest", source, correction)
+        if max(len(source), len(correction)) > _MAX_CORRECTION_CHARACTERS:
+            raise HTTPException(413, f"`q` and `s` hold at most {_MAX_CORRECTION_CHARACTERS:,} characters each")
+        # Generous, since Chinese grows about fourfold in German and an abbreviation may be spelled out.
+        if len(correction) > 100 + 10 * len(source):
+            raise HTTPException(400, "The correction is too long to be a translation of this text")
+        try:
+            await self._call("suggest", source, correction)
+        except UserError:
+            raise HTTPException(503, "Nothing was saved: the preference database is full or unwritable") from None
 
     async def is_up(self) -> bool:
+        """Returns whether an empty job gets through the model's decode loop in time."""
         try:
-            await asyncio.wait_for(self._call("check_health"), _SECONDS_TO_ANSWER_A_CHECK)
+            await asyncio.wait_for(self.translate([]), _SECONDS_TO_ANSWER_A_CHECK)
         except HTTPException as refusal:
             return refusal.status_code == 429
         except TimeoutError:
@@ -45,7 +59,7 @@ class Route:
         return True
 
     async def _call(self, method: str, *arguments: Any) -> Any:
-        """Every method can safely run twice, so what a dead replica held goes to another."""
+        """Calls a replica, and another if that one dies: every method can safely run twice."""
         for _ in range(_ATTEMPTS):
             try:
                 return await getattr(self.handle, method).remote(*arguments)
@@ -54,11 +68,6 @@ class Route:
             except (RayActorError, DeploymentUnavailableError):
                 continue
         raise HTTPException(503, f"The {self.languages} model is not available", _RETRY_SOON)
-
-
-def _check_size(texts: Sequence[str]) -> None:
-    if len(texts) > MAX_TEXTS or sum(map(len, texts)) > MAX_CHARACTERS:
-        raise HTTPException(413, f"A request holds at most {MAX_TEXTS:,} texts and {MAX_CHARACTERS:,} characters")
 
 
 def find_route(routes: Sequence[Route], source: str | None, target: str) -> Route:

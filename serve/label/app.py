@@ -1,10 +1,11 @@
 """The page's HTTP interface. No reply says where a translation came from."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
@@ -70,8 +71,15 @@ def _store(queue: Queue, name: str, item: Item, answer: Answer) -> None:
 
 
 def build_app(database: PreferenceDatabase, volunteers: dict[str, str]) -> FastAPI:
-    """`volunteers` has their names by the fingerprints of their tokens."""
-    app, queue = FastAPI(openapi_url=None), Queue(database)
+    """Builds the page and its API. `volunteers` maps the fingerprint of each token to a name."""
+    lock = asyncio.Lock()
+
+    # SQLite's waiters poll for its lock, ever more slowly, so busy volunteers could starve another. This one is FIFO.
+    async def in_order_of_arrival() -> AsyncIterator[None]:
+        async with lock:
+            yield
+
+    app, queue = FastAPI(openapi_url=None, dependencies=[Depends(in_order_of_arrival)]), Queue(database)
 
     def refusal(status: int, detail: str) -> Response:
         return JSONResponse({"detail": detail}, status)

@@ -1,6 +1,7 @@
 """One real `rlmt serve`, called as its users call it."""
 
 import http.client
+import os
 import re
 import signal
 import subprocess
@@ -17,6 +18,7 @@ from deep_translator import LibreTranslator
 from libretranslatepy import LibreTranslateAPI
 from playwright.sync_api import expect
 
+from rlmt.common.languages import language_pair
 from rlmt.models.card import open_model
 from rlmt.preferences import PreferenceDatabase
 from tests.browser import browser, page  # noqa: F401
@@ -57,6 +59,7 @@ def server(tmp_path_factory, t5_small):
             started = psutil.Process(process.pid).children(recursive=True)
         finally:
             process.send_signal(signal.SIGINT)
+    assert process.returncode == 0
     assert [each for each in psutil.wait_procs(started, timeout=5)[1] if each.status() != psutil.STATUS_ZOMBIE] == []
 
 
@@ -152,6 +155,34 @@ def test_a_suggestion_becomes_a_preference(server):
     assert [call(f"{server.url}/suggest", suggestion) for _ in range(2)] == [(200, {"success": True})] * 2
     pairs = [pair for ranking in PreferenceDatabase(server.run).training_rankings() for pair in ranking.pairs()]
     assert pairs == [("Das Heim ist toll.", HAUS), ("Ich bin da.", "Ich bin hier.")]
+
+
+@pytest.mark.parametrize(
+    ("source", "correction", "status"),
+    [("Hello.", "Hallo. " * 70_000, 413), ("Hello.", "Hallo. " * 100, 400), ("Hi. " * 3000, "Hallo.", 413)],
+    ids=["huge", "out of proportion", "huge source"],
+)
+def test_an_oversized_suggestion_is_not_stored(server, source, correction, status):
+    database = PreferenceDatabase(server.run, language_pair("en", "de"))
+    before = database.post_edits()
+    assert call(f"{server.url}/suggest", {"q": source, "s": correction, "target": "de"})[0] == status
+    assert database.post_edits() == before
+
+
+def test_a_full_database_takes_no_suggestion(server):
+    database = PreferenceDatabase(server.run.with_name("french"), language_pair("en", "fr"))
+    size = database.path.stat().st_size
+    os.truncate(database.path, 1 << 30)
+    status, reply = call(f"{server.url}/suggest", {"q": "Hello.", "s": "Salut.", "target": "fr"})
+    os.truncate(database.path, size)
+    assert (status, database.post_edits()) == (503, [])
+    assert "Nothing was saved" in reply["error"]
+
+
+def test_every_port_is_on_loopback(server):
+    processes = psutil.Process(server.process.pid).children(recursive=True)
+    sockets = [each for process in processes for each in process.net_connections() if each.status == "LISTEN"]
+    assert {each.laddr.ip.removeprefix("::ffff:") for each in sockets} == {"127.0.0.1"}
 
 
 def test_the_page(server, page):  # noqa: F811

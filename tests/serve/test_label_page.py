@@ -1,4 +1,7 @@
+import http.client
+import json
 import threading
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -16,15 +19,17 @@ from tests.preferences.helpers import free_port, item, wait_until
 
 # ruff: noqa: F811
 
+NAMES = ["ana", "ben", "cai", "dao", "eva", "fay"]
+
 
 @pytest.fixture
 def serve():
-    """Queues items, serves the page, and gives its address. Ana's token is `ana`, and Ben's `ben`."""
+    """Queues items, serves the page, and gives its address. A volunteer's token is their name."""
     with ExitStack() as stack:
 
         def start(database, *items):
             Queue(database).ask_for(items[0].purpose, [Request(each, 2, -n) for n, each in enumerate(items)])
-            app = build_app(database, {fingerprint(name): name for name in ("ana", "ben")})
+            app = build_app(database, {fingerprint(name): name for name in NAMES})
             server = uvicorn.Server(uvicorn.Config(app, port=free_port(), log_level="warning"))
             threading.Thread(target=server.run).start()
             stack.callback(setattr, server, "should_exit", True)
@@ -182,3 +187,18 @@ def test_links_outlast_a_restart_and_differ_between_people_and_runs(tmp_path):
     assert tokens(tmp_path, ["ben"]) == {"ben": first["ben"]}
     assert len({*first.values(), tokens(other, ["ana"])["ana"]}) == 3
     assert (tmp_path / SECRET_FILE).stat().st_mode & 0o777 == 0o600
+
+
+def test_volunteers_who_wait_for_the_database_are_served_in_order(serve, database):
+    shown = item("One", "a", "b")
+    address, body = serve(database, shown), json.dumps({"item": shown.id, "places": [[1, 2]]})
+    connections = [http.client.HTTPConnection(address.removeprefix("http://"), timeout=30) for _ in NAMES]
+    with database.transaction(write=True):
+        for name, connection in zip(NAMES, connections, strict=True):
+            headers = {"Authorization": f"Bearer {name}", "Content-Type": "application/json"}
+            connection.request("POST", "/api/answer", body, headers)
+            time.sleep(0.17)
+    for connection in connections:
+        assert connection.getresponse().status == 200
+        connection.close()
+    assert [ranking.origin.name for ranking in database.rankings()] == NAMES

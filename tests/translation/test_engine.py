@@ -133,3 +133,13 @@ def test_evaluation_gives_what_the_command_gives_also_after_a_retry(codec):
     translations = TextTranslator(OpenedModel(model.card), model).run(Job(texts))
     assert [flag.fault for flag in translations[3].flags] == ["unfinished"]
     assert translate_texts(texts, codec, model.card.search, model.candidates) == [each.text for each in translations]
+
+
+@pytest.mark.parametrize("redirections", ["text >> text", "< text >> text", "link >> text"])
+def test_the_command_refuses_to_append_to_its_own_input(t5_small, tmp_path, redirections):
+    (tmp_path / "text").write_text(f"{HOUSE}\n")
+    (tmp_path / "link").symlink_to("text")
+    command = f"exec {sys.executable} -m rlmt translate {t5_small} -s en -t de {redirections}"
+    result = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True, timeout=30)
+    assert (result.returncode, (tmp_path / "text").read_text()) == (2, f"{HOUSE}\n")
+    assert "is also the output" in result.stderr
