@@ -1,1 +1,1 @@
-"""Ray Serve applications."""
+"""The Ray Serve applications: the translation API and the ranking page."""

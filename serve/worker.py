@@ -16,7 +16,7 @@ _log = logging.getLogger("ray.serve")
 
 
 class TranslationFailed(Exception):
-    """Names only the kind of error: the error's own message could quote the request."""
+    """A job failed. The message names only the error's type, since its own message could quote the request."""
 
 
 class Worker:
@@ -28,7 +28,7 @@ class Worker:
         self.thread.start()
 
     def submit(self, job: Job) -> Future[list[Translation]]:
-        """Cancelling the future stops the work, also once it has begun."""
+        """Queues a job. Cancelling the future stops the work, also once it has begun."""
         future: Future[list[Translation]] = Future()
         self._arrivals.put((job, future))
         return future
@@ -37,7 +37,9 @@ class Worker:
         torch.set_num_threads(threads)
         while True:
             while not self._open or not self._arrivals.empty():
-                self._take(*self._arrivals.get())
+                job, future = self._arrivals.get()
+                self._open[job] = future
+                self._translator.add(job)
             for job in [job for job, future in self._open.items() if future.cancelled()]:
                 self._translator.cancel(job)
                 del self._open[job]
@@ -47,12 +49,8 @@ class Worker:
             except Exception:
                 self._run_each_alone()
 
-    def _take(self, job: Job, future: Future[list[Translation]]) -> None:
-        self._open[job] = future
-        self._translator.add(job)
-
     def _run_each_alone(self) -> None:
-        """Any job in the batch may be the cause, and only that one should fail."""
+        """Reruns the jobs of a failed batch one by one, so that only the cause gets an error."""
         for job in self._open:
             self._translator.cancel(job)
         for job in list(self._open):

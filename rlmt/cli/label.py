@@ -9,7 +9,7 @@ from rlmt.common.errors import UserError
 from rlmt.preferences import PreferenceDatabase
 from rlmt.preferences.queue import Queue
 from serve.hosting import claim_port, hosted, wait_for_stop
-from serve.label.links import fingerprint, tokens
+from serve.label.links import tokens
 
 
 def _names(given: str) -> list[str]:
@@ -37,6 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     links = tokens(database.path.parent, arguments.volunteers)
 
     from actors.cluster import connect
+    from serve.api.access import fingerprint
     from serve.application import ingress
     from serve.label.app import build_app
 

@@ -1,4 +1,4 @@
-"""Which column, key or file holds the source, and which hold references, going by their names."""
+"""Decides by their names which column, key or file holds the source, and which hold references."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _LONGEST_NAME = 40
 
 @dataclass(frozen=True)
 class Label:
-    """What a name such as `Source (EN)`, `German` or `ref2` says."""
+    """The meaning of a name such as `Source (EN)`, `German` or `ref2`."""
 
     role: str = ""
     language: str = ""
@@ -45,23 +45,23 @@ def _language(words: list[str], languages: LanguagePair) -> str:
     if len(words[0]) <= 3 and langcodes.tag_is_valid(tag) and not langcodes.get(tag).extlangs:
         return tag
     for spoken in ("en", languages.source, languages.target):
-        if named := _named(" ".join(words), "language", spoken):
+        if named := _code_named(" ".join(words), "language", spoken):
             return named
     # `English (United States)`, `Chinese (Traditional)`, `German (de)`
-    language = _named(words[0], "language", "en")
+    language = _code_named(words[0], "language", "en")
     detail = " ".join(words[1:])
     if language and detail:
         if closeness(language, "-".join(words[1:])) or words[1] == language:
             return "-".join(words[1:])
         scripts = {"simplified": "Hans", "traditional": "Hant"}
-        subtag = scripts.get(detail) or _named(detail, "territory", "en") or _named(detail, "script", "en") or detail
+        subtag = scripts.get(detail) or _code_named(detail, "territory") or _code_named(detail, "script") or detail
         if langcodes.tag_is_valid(f"{language}-{subtag}") and len(subtag) != 3:
             return f"{language}-{subtag}"
     return ""
 
 
-def _named(name: str, kind: str, spoken: str) -> str:
-    """The code with exactly this name. langcodes' own search also takes `English comment` for English."""
+def _code_named(name: str, kind: str, spoken: str = "en") -> str:
+    """Returns the code with exactly this name. langcodes' own search also takes `English comment` for English."""
     from language_data.names import get_trie_value, load_trie, normalize_name
     from language_data.util import data_filename
 
@@ -73,20 +73,20 @@ def _named(name: str, kind: str, spoken: str) -> str:
 
 
 def side(language: str, languages: LanguagePair) -> int:
-    """Positive for the source language and negative for the target; further from 0 is a closer match."""
+    """Returns the closeness to the source language, or minus that to the target if that is closer; 0 for a tie."""
     source, target = closeness(languages.source, language), closeness(languages.target, language)
     return source if source > target else -target if target > source else 0
 
 
 def closest(tags: Sequence[str], languages: LanguagePair, sign: int) -> list[int]:
-    """Where the tags are that best match the source (`sign` 1) or the target (-1)."""
+    """Returns the positions of the tags that best match the source (`sign` 1) or the target (-1)."""
     scores = [sign * side(tag, languages) for tag in tags]
     best = max([1, *scores])
     return [index for index, score in enumerate(scores) if score == best]
 
 
 def choose_columns(names: Sequence[str], languages: LanguagePair, where: str) -> list[int] | None:
-    """The source's position and then the references', or None unless the names give both."""
+    """Returns the source's position and then the references', or None unless the names give both."""
     labels = [parse_label(name, languages) for name in names]
     by_language = [closest([label.language for label in labels], languages, sign) for sign in (1, -1)]
     by_role = [
@@ -94,13 +94,8 @@ def choose_columns(names: Sequence[str], languages: LanguagePair, where: str) ->
         for words in (_SOURCE_WORDS, _TARGET_WORDS)
     ]
     # Beside `en` and `de`, `source` says where the text is from. Beside `source` and `target`, `id` is no language.
-    sources, targets = (
-        by_language
-        if all(by_language)
-        else by_role
-        if all(by_role)
-        else [named or by_word for named, by_word in zip(by_language, by_role, strict=True)]
-    )
+    mixed = [named or by_word for named, by_word in zip(by_language, by_role, strict=True)]
+    sources, targets = next(filter(all, (by_language, by_role)), mixed)
     if not sources or not targets:
         return None
     numbered = [labels[index] for index in targets]
@@ -120,13 +115,13 @@ def names_a_side(name: str, languages: LanguagePair) -> bool:
 
 
 def languages_named(names: Sequence[str], languages: LanguagePair) -> list[str]:
-    """For messages. `id` and most three-letter words are some language's code, and are seldom meant so."""
+    """Returns the names that look like languages, for messages. `id` and most three-letter words only seem to."""
     tags = {name: parse_label(name, languages).language for name in names if name.lower() not in _BOOKKEEPING}
     return [name for name, tag in tags.items() if tag and (side(tag, languages) or len(base_language(tag)) == 2)]
 
 
 def source_only_column(names: Sequence[str], languages: LanguagePair) -> list[int] | None:
-    """The source's position, if nothing beside it could be a translation under a name that we do not know."""
+    """Returns the source's position, if no other column could be a translation under an unknown name."""
     texts = [index for index, name in enumerate(names) if name.strip().lower() not in _BOOKKEEPING]
     if len(texts) != 1:
         return None

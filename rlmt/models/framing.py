@@ -1,4 +1,4 @@
-"""What each family wants around a sentence: language tags, a chat template, start and end tokens."""
+"""Finds what each model family wants around a sentence: language tags, a chat template, start and end tokens."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -27,12 +27,14 @@ _TAG = regex.compile(
 
 @dataclass(frozen=True)
 class Framing:
+    """The tokens and text that surround a source and its translation."""
+
     specials: Specials
     template: str
     """The prompt, inside the chat template if there is one."""
     before: tuple[int, ...] = ()
     after: tuple[int, ...] = ()
-    """Around the source's ids."""
+    """The ids that go before and after the source's."""
     target_start: str = ""
 
 
@@ -48,7 +50,7 @@ def default_prompt(model_type: str, languages: LanguagePair, is_chat: bool) -> s
 def frame(
     tokenizer: Any, config: dict[str, Any], generation: dict[str, Any], languages: LanguagePair, prompt: str
 ) -> Framing:
-    """`config` and `generation` are the model's config.json and generation_config.json."""
+    """Returns a model's framing, given its config.json and generation_config.json."""
     end, kind = tokenizer.eos_token_id, config["model_type"]
     if kind not in ENCODER_DECODERS:
         return _frame_causal(tokenizer, generation.get("eos_token_id", []), prompt)
@@ -73,7 +75,7 @@ def frame(
 
 
 def find_tag(code: str, tags: Iterable[str]) -> str:
-    """The model's tag for the language, in its script. A language that the model lacks is never approximated."""
+    """Returns the model's tag for the language, in its script. A language that the model lacks is never approximated."""
     matches = filter(None, map(_TAG.fullmatch, sorted(tags)))
     codes = {match[0]: match["code"] for match in matches if is_language(match["code"])}
     scores = {tag: closeness(code, each, any_region=True) for tag, each in codes.items()}
@@ -87,7 +89,7 @@ def find_tag(code: str, tags: Iterable[str]) -> str:
 
 
 def _check_marian(tokenizer: Any, languages: LanguagePair) -> None:
-    """A bilingual model names its languages. Those for groups of languages give names such as ROMANCE or mul."""
+    """Refuses a bilingual model of other languages. A multilingual one has a name such as ROMANCE, and passes."""
     for known, wanted in ((tokenizer.source_lang, languages.source), (tokenizer.target_lang, languages.target)):
         if is_language(known or "") and len(base_language(known)) == 2 and not same_language(known, wanted):
             raise UserError(f"the model translates {tokenizer.source_lang}-{tokenizer.target_lang}, not {languages}")

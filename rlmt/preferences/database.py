@@ -1,4 +1,4 @@
-"""RUN/preferences.sqlite. Whatever a method has stored is on disk when it returns."""
+"""Reads and writes RUN/preferences.sqlite. Whatever a method has stored is on disk when it returns."""
 
 import json
 import sqlite3
@@ -33,8 +33,9 @@ CacheTable = Literal["answers", "drafts"]
 
 
 class PreferenceDatabase:
-    """Safe to share between threads and processes, and picklable: it keeps no connection open.
+    """The items, rankings and post-edits of one language pair.
 
+    It keeps no connection open, so threads and processes can share it, and it can be pickled.
     With `languages`, a missing database is created and one of another pair refused. Without, it must exist.
     """
 
@@ -59,7 +60,7 @@ class PreferenceDatabase:
 
     @classmethod
     def in_folder(cls, folder: Path, languages: LanguagePair) -> "PreferenceDatabase":
-        """Makes the folder too, if need be."""
+        """Opens or creates the folder's database, and makes the folder if need be."""
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -100,7 +101,7 @@ class PreferenceDatabase:
             sql.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", rows)
 
     def add_rankings(self, rankings: Iterable[Ranking]) -> int:
-        """Stores them with their items, all or none. Returns how many were new."""
+        """Stores rankings with their items, all or none. Returns how many were new."""
         with self.transaction(write=True) as sql:
             return insert_rankings(sql, list(rankings))
 
@@ -114,7 +115,7 @@ class PreferenceDatabase:
             insert_rankings(sql, list(rankings))
 
     def add_post_edits(self, edits: Iterable[PostEdit]) -> int:
-        """All or none. Returns how many were new."""
+        """Stores post-edits, all or none. Returns how many were new."""
         rows = [(edit.source, edit.text, edit.machine or "", edit.origin.kind, edit.origin.name) for edit in edits]
         with self.transaction(write=True) as sql:
             return sql.executemany("INSERT OR IGNORE INTO post_edits VALUES (?, ?, ?, ?, ?)", rows).rowcount
@@ -124,7 +125,7 @@ class PreferenceDatabase:
             return list(select_items(sql, "purpose = ?", purpose).values())
 
     def rankings(self, purpose: Purpose = "training") -> list[Ranking]:
-        """As they were stored, oldest first, without skips."""
+        """Returns the rankings as they were stored, oldest first and without skips."""
         with self.transaction() as sql:
             items = select_items(sql, "purpose = ?", purpose)
             rows = sql.execute("SELECT * FROM rankings WHERE scores != ? ORDER BY rowid", (SKIPPED,))
@@ -135,13 +136,13 @@ class PreferenceDatabase:
             ]
 
     def post_edits(self) -> list[PostEdit]:
-        """Oldest first. Translations typed on the ranking page are `Ranking.better` instead."""
+        """Returns the post-edits, oldest first. Translations typed on the ranking page are `Ranking.better` instead."""
         with self.transaction() as sql:
             rows = sql.execute("SELECT * FROM post_edits ORDER BY rowid").fetchall()
         return [PostEdit(source, text, machine or None, Origin(*origin)) for source, text, machine, *origin in rows]
 
     def training_rankings(self) -> list[Ranking]:
-        """All there is to learn from: a correction beats what it corrects, and people overrule models on an item."""
+        """Returns all there is to learn from. A correction beats what it corrects, and people overrule models."""
         stored = self.rankings()
         by_people = {ranking.item.id for ranking in stored if ranking.origin.kind == "person"}
         kept = [ranking for ranking in stored if ranking.origin.kind == "person" or ranking.item.id not in by_people]

@@ -1,4 +1,4 @@
-"""What people are asked to rank, shared out among them."""
+"""Shares out the items that people are asked to rank."""
 
 import json
 import time
@@ -10,7 +10,7 @@ from rlmt.preferences.database import SKIPPED, PreferenceDatabase, insert_items,
 from rlmt.preferences.records import CRITERIA, Item, Origin, Purpose, Ranking
 
 EVERYONE = 1_000_000
-_LEASE_SECONDS = 600
+_LEASE_SECONDS = 600  # Longer avoids more double work, and keeps an abandoned item from others for longer.
 # A skip does not count: the item goes on to the next person.
 _OPEN_TO_ONE = """
     SELECT queue.item, wanted, priority,
@@ -44,6 +44,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Assignment:
+    """A person's next item, and their progress."""
+
     item: Item | None
     done: int
     left: int
@@ -83,7 +85,7 @@ class Queue:
             return select_items(sql, "id = ? AND id IN (SELECT item FROM queue)", key).get(key)
 
     def assign(self, name: str) -> Assignment:
-        """The person's next item, which others are then spared for a while."""
+        """Leases the person's next item to them, so that others get it last for a while."""
         with self.database.transaction(write=True) as sql:
             key, left = sql.execute(_NEXT, {"name": name, "skipped": SKIPPED, "now": time.time()}).fetchone() or ("", 0)
             sql.execute("REPLACE INTO leases VALUES (?, ?, ?)", (name, key, time.time() + _LEASE_SECONDS))
@@ -93,7 +95,7 @@ class Queue:
             return Assignment(select_items(sql, "id = ?", key).get(key), done, left, previous)
 
     def answer(self, name: str, item: Item, scores: Mapping[str, Sequence[float]], better: str | None = None) -> None:
-        """`scores` is per criterion, and empty for a skip. Sent twice, as after a lost reply, it counts once."""
+        """Stores scores by criterion, or none for a skip. Sent twice, as after a lost reply, an answer counts once."""
         rankings = [
             Ranking(item, tuple(scores.get(criterion, ())), Origin("person", name), criterion, better)
             for criterion in CRITERIA[item.purpose]

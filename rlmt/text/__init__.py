@@ -1,1 +1,1 @@
-"""From whole texts to the single sentences that a model can translate, and back."""
+"""Splits whole texts into the single sentences that a model can translate, and joins them again."""

@@ -1,4 +1,4 @@
-"""A text taken apart into sentences and the layout between them, and put together again."""
+"""Holds a text's sentences with their candidate translations, and joins them in the text's own layout."""
 
 import html
 from collections.abc import Callable, Iterable, Iterator
@@ -30,16 +30,18 @@ _ORDINARY_CHARACTER = regex.compile(r"[\p{L}\p{M}\p{Nd}\p{Pi}\p{Pf}\p{Pd}\"'…]
 
 @dataclass(eq=False)
 class Sentence:
+    """A distinct source sentence and its least faulty translations so far."""
+
     source: str
     masked: Masked
     candidates: list[str] = field(default_factory=list)
-    """Masked, best first. With none, the source stands."""
+    """The translations, still masked and best first. With none, the source stays as it is."""
     fault: Fault | None = None
     """What is wrong with the best candidate."""
     _faults: dict[str, Fault | None] = field(default_factory=dict, init=False)
 
     def add_candidates(self, candidates: Iterable[tuple[str, bool]], keep_all: bool = False) -> None:
-        """Takes texts, best first, with whether each was finished. Only the least faulty so far are kept."""
+        """Checks (text, finished) pairs, best first. It stops at the first without a fault, unless `keep_all`."""
         for text, finished in candidates:
             if not self._faults.setdefault(text, self._fault_of(text, finished)) and not keep_all:
                 break
@@ -75,7 +77,7 @@ class Translation:
 
 
 def read_entities(sentence: str) -> str:
-    """HTML as a model should read it: `don&#39;t` and `caf&eacute;` spelled out, and no `<` that could become a tag."""
+    """Spells out the entities in `don&#39;t` and `caf&eacute;`, and escapes each `<` that could become a tag."""
 
     def read(part: regex.Match[str]) -> str:
         if part[0] in "<>":
@@ -91,10 +93,10 @@ class Document:
     languages: LanguagePair
     is_html: bool
     sentences: list[tuple[int, int, Sentence]] = field(default_factory=list)
-    """With their spans in the text."""
+    """Each sentence with its start and end in the text."""
 
     def translation(self, alternatives: int) -> Translation:
-        """Alternative n has the n-th candidate of each sentence that has so many."""
+        """Joins the sentences. Alternative n takes the n-th candidate of each sentence that has so many."""
         most = max((len(sentence.candidates) for *_, sentence in self.sentences), default=0)
         best, *others = dict.fromkeys(
             "".join(self._pieces(rank)) for rank in range(max(1, min(most, alternatives + 1)))
@@ -119,7 +121,7 @@ class Document:
         yield self.text[position:]
 
     def _space_between_sentences(self, gap: str) -> str:
-        """Chinese and Japanese put none, and other languages one."""
+        """Returns no space for Chinese and Japanese, and one for other languages."""
         if uses_full_width(self.languages.target):
             return ""
         return " " if uses_full_width(self.languages.source) else gap

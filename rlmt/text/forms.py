@@ -38,7 +38,7 @@ def _widen(match: regex.Match[str]) -> str:
 
 
 def restore_orthography(text: str, language: str) -> str:
-    """`text` as it is written in `language`. Tags, placeholders and URLs stay as they are."""
+    """Returns `text` as it is written in `language`. Tags, placeholders and URLs stay as they are."""
     text = _DECOMPOSED.sub(lambda match: _COMPOSED[match[0]], text)
     if uses_full_width(language) and _HAS_CJK.search(text):
         text = _NARROW_CLOSING.sub("）", _NARROW_MARK.sub(_widen, text))

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 # Lengths are in UTF-8 bytes, so that a Chinese character weighs about as much as a syllable.
-_PROBE = 4
+# Lower limits catch shorter loops, and flag more real repetition, such as "very, very".
 _SHORTEST_LOOP = 20
+_SHORTEST_DOUBLED_PHRASE = 40
 # The shortest loop repeats 14 bytes, which hold a whole block of this size wherever they begin.
 _BLOCK = 7
-_SHORTEST_DOUBLED_PHRASE = 40
+_PROBE = 4  # Bytes that are searched for to find a repetition's period.
 
 
 def _squeezed(text: str) -> bytes:
@@ -19,7 +20,7 @@ def _repeats_a_block(data: bytes) -> bool:
 
 
 def _runs(data: bytes) -> Iterator[tuple[int, int]]:
-    """The length and number of copies of each stretch that is repeated back to back."""
+    """Yields the length and number of copies of each stretch that is repeated back to back."""
     start = 0
     while start + _PROBE < len(data):
         period = data.find(data[start : start + _PROBE], start + 1) - start
@@ -33,7 +34,7 @@ def _runs(data: bytes) -> Iterator[tuple[int, int]]:
 
 
 def is_looping(text: str, source: str) -> bool:
-    """Whether `text` repeats something more often than `source` gives it reason to."""
+    """Returns whether `text` repeats something more often than `source` gives it reason to."""
     if not _repeats_a_block(data := _squeezed(text)):
         return False
     loops = [

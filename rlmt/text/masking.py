@@ -23,12 +23,12 @@ class _Slot:
     text: str
     parts: list[Part]
     share_before: float
-    """How far into the sentence it stands."""
+    """How far into the sentence it stands, from 0 to 1."""
     joins_left: bool
     joins_right: bool
     """Whether the space on that side of the name was put there for the model only."""
     shown: bool
-    """The model is not told where a line was wrapped."""
+    """Whether the model sees the name. It does not for the break in a wrapped line."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Masked:
         return not any(map(str.isalnum, _NAME.sub("", candidate) if self.slots else candidate))
 
     def mask_reference(self, reference: str) -> str:
-        """A translation of this sentence as the model should write it."""
+        """Returns a translation of this sentence as the model should write it."""
         reference = reference.replace(_SOFT_HYPHEN, "")
         if self.before:
             reference = reference.replace(self.before.strip(), "", 1).lstrip()
@@ -64,7 +64,7 @@ class Masked:
         return reference
 
     def is_intact(self, candidate: str) -> bool:
-        """Whether the model itself placed every part, once."""
+        """Returns whether the model itself placed every part, once."""
         names = _NAME.findall(candidate)
         return all(names.count(slot.name) == 1 for slot in self.slots if slot.shown)
 
@@ -80,7 +80,7 @@ class Masked:
         return self.before + restored + self.after
 
     def _locate(self, candidate: str) -> tuple[list[str], list[_Slot]]:
-        """The slots in the candidate's order, and the texts around them."""
+        """Returns the texts around the slots, and the slots in the candidate's order."""
         missing = {slot.name: slot for slot in self.slots}
         literal = set(_NAME.findall(self.text)) - missing.keys()
         words, *rest = _NAME.split(candidate)
@@ -109,7 +109,7 @@ class Masked:
         return texts, [slot for _, slot, _ in places]
 
     def _in_valid_order(self, slots: list[_Slot]) -> list[_Slot]:
-        """Moves that would break nesting, or swap the arguments of `%s` and `%d`, are undone."""
+        """Undoes moves that would break the nesting of tags, or swap the arguments of `%s` and `%d`."""
 
         def structure(order: list[_Slot]) -> tuple[list[str], list[str]]:
             parts = [part for slot in order for part in slot.parts]
@@ -124,23 +124,17 @@ class Masked:
         return [next(in_source_order) if is_bound(slot) else slot for slot in slots]
 
 
-def _hugs(parts: list[Part]) -> tuple[bool, bool]:
-    """Whether the parts close an element on their left, and open one on their right."""
-    tags = unpaired(parts)
-    return any(tag.startswith("/") for tag in tags), any(not tag.startswith("/") for tag in tags)
-
-
 def _padding(left: str, parts: list[Part], right: str) -> tuple[bool, bool]:
-    """Whether the name needs a space towards each neighbouring character, to be a word of its own."""
-    closes, opens = _hugs(parts)
+    """Returns whether the name needs a space on its left and on its right, to be a word of its own."""
+    is_closing = [tag.startswith("/") for tag in unpaired(parts)]
     return (
-        bool(left.strip() and (closes or SPACED_LETTER.match(left))),
-        bool(right.strip() and (opens or SPACED_LETTER.match(right))),
+        bool(left.strip() and (any(is_closing) or SPACED_LETTER.match(left))),
+        bool(right.strip() and (not all(is_closing) or SPACED_LETTER.match(right))),
     )
 
 
 def _runs(text: str, parts: list[Part]) -> list[list[Part]]:
-    """Parts that touch, and tags, symbols or foreign words in a row, share a name: models lose count of many."""
+    """Groups parts that touch, and rows of tags, symbols or foreign words, since models lose count of many names."""
     runs: list[list[Part]] = []
     for part in parts:
         last = runs[-1][-1] if runs else None
@@ -157,7 +151,7 @@ def _is_decoration(run: list[Part]) -> bool:
 
 
 def _edges(text: str, runs: list[list[Part]]) -> tuple[list[Part], list[Part]]:
-    """The runs at either end that can stay outside: not a tag whose partner stands among the words."""
+    """Returns the runs at either end that the model need not see. A tag whose partner it sees is not one."""
     first = runs[0] if not text[: runs[0][0].start].strip() and _is_decoration(runs[0]) else []
     last = runs[-1] if not text[runs[-1][-1].end :].strip() and _is_decoration(runs[-1]) else []
     last = [] if last is first else last

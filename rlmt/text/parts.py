@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 import regex
@@ -15,11 +16,12 @@ _EMOJI = regex.compile(r"[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoj
 SPACED_LETTER = regex.compile(rf"[\w--{UNSPACED}]", regex.V1)
 _WORD_OR_GRAPHEME = regex.compile(rf"(?:(?=[\p{{L}}\p{{N}}])(?!{UNSPACED}|\d\ufe0f?\u20e3)\X)++|{_GRAPHEME.pattern}")
 _LINE_BREAK = r"(?P<break>(?<!\s)[^\S\n]*+\n\s*+)"
-_REMEMBERED_GRAPHEMES = 100_000
 
 
 @dataclass(frozen=True)
 class Part:
+    """A stretch of a sentence that is hidden from the model."""
+
     start: int
     text: str
     kind: Literal["tag", "value", "sequential", "frame", "symbol", "word", "break"]
@@ -33,7 +35,7 @@ class Part:
 
 
 def unpaired(parts: list[Part]) -> list[str]:
-    """The tags that are left once those that close each other are taken out."""
+    """Returns the tags that are left once those that close each other are taken out."""
     stack: list[str] = []
     for part in parts:
         if stack and part.element == f"/{stack[-1]}":
@@ -51,18 +53,18 @@ def _element(match: regex.Match[str]) -> str:
 
 
 class PartFinder:
-    """Finds markup, placeholders, addresses, and whatever one tokenizer would lose or take for a command."""
+    """Finds markup, placeholders, addresses, and whatever one tokenizer would lose or take for a special token."""
 
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
-        self._loses: dict[str, bool] = {}
+        self._is_lost = lru_cache(maxsize=100_000)(self._tokenizer_loses)
         self._kept: set[str] = set()
         added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        commands = {token for token in [*added, *tokenizer.all_special_tokens] if not PROTECTED.fullmatch(token)}
-        self._openers = {"\n", *(token[0] for token in commands)}
+        specials = {token for token in [*added, *tokenizer.all_special_tokens] if not PROTECTED.fullmatch(token)}
+        self._first_characters = {"\n", *(token[0] for token in specials)}
         self._pattern = regex.compile(
             "|".join(
-                [PROTECTED.pattern, _LINE_BREAK, *(f"(?P<value>{regex.escape(token)})" for token in sorted(commands))]
+                [PROTECTED.pattern, _LINE_BREAK, *(f"(?P<value>{regex.escape(token)})" for token in sorted(specials))]
             ),
             regex.V1,
         )
@@ -70,15 +72,15 @@ class PartFinder:
     def find(self, text: str) -> list[Part]:
         parts: list[Part] = []
         position = 0
-        is_plain = self._openers.isdisjoint(text) and not may_be_protected(text)
+        is_plain = self._first_characters.isdisjoint(text) and not may_be_protected(text)
         for match in () if is_plain else self._pattern.finditer(text):
-            parts += self._lost(text, position, match.start())
+            parts += self._lost_parts(text, position, match.start())
             kind: Any = next(name for name in ("tag", "value", "sequential", "frame", "break") if match[name])
             parts.append(Part(match.start(), match[0], kind, _element(match)))
             position = match.end()
-        return [*parts, *self._lost(text, position, len(text))]
+        return [*parts, *self._lost_parts(text, position, len(text))]
 
-    def _lost(self, text: str, start: int, end: int) -> Iterator[Part]:
+    def _lost_parts(self, text: str, start: int, end: int) -> Iterator[Part]:
         unknown = set(text[start:end]) - self._kept
         if not any(map(self._is_lost, unknown)):
             self._kept |= unknown
@@ -89,15 +91,9 @@ class PartFinder:
                 is_word = match[0][0].isalnum() and not _EMOJI.search(match[0])
                 yield Part(match.start(), match[0], "word" if is_word else "symbol")
 
-    def _is_lost(self, grapheme: str) -> bool:
-        if (lost := self._loses.get(grapheme)) is None:
-            if len(self._loses) > _REMEMBERED_GRAPHEMES:
-                self._loses.clear()
-            # Models drop emoji even where their tokenizer has them.
-            lost = self._loses[grapheme] = bool(_EMOJI.search(grapheme)) or self._is_mangled(grapheme)
-        return lost
-
-    def _is_mangled(self, grapheme: str) -> bool:
+    def _tokenizer_loses(self, grapheme: str) -> bool:
+        if _EMOJI.search(grapheme):
+            return True  # Models drop emoji even where their tokenizer has them.
         if grapheme.isspace():
             return False
         ids = self._tokenizer.encode(grapheme, add_special_tokens=False, verbose=False)

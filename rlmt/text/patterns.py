@@ -1,4 +1,4 @@
-"""What in a text is not language: markup, placeholders and addresses.
+"""Defines the patterns for what in a text is not language: markup, placeholders and addresses.
 
 Requests are searched with these patterns, so every repetition is possessive, bounded, or ends at the next opening.
 """
@@ -61,7 +61,7 @@ _BLOCK = regex.compile(
 
 
 def ends_sentence(part: regex.Match[str]) -> bool:
-    """Whether no sentence runs across this match of `PROTECTED`, as none does across `<p>` or `<br>`."""
+    """Returns whether no sentence runs across this match of `PROTECTED`, as none does across `<p>` or `<br>`."""
     return bool(part["frame"] or _BLOCK.match(part[0]))
 
 

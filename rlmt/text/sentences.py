@@ -41,7 +41,7 @@ _MARKED_THAI_END = regex.compile(r"(?<=ครับ|ค่ะ|(?<!โย)คะ|
 _WINDOW = 4000
 _AFTER_STOP = regex.compile(r"(?<=\p{Sentence_Terminal}\s*)")
 
-_LONGEST_IN_CHARACTERS = 2000
+_LONGEST_IN_CHARACTERS = 2000  # A longer piece is divided without the cost of asking the tokenizer.
 _SAFEST_FIRST = [
     regex.compile(rf"(?:{place})(?!{_CONTINUED})")
     for place in (
@@ -55,7 +55,7 @@ _SAFEST_FIRST = [
 
 
 def sentence_spans(text: str, language: str, fits: Callable[[str], bool], html: bool = False) -> Iterator[Span]:
-    """Each sentence, in order. One that `fits` rejects is divided, at the safest places, until its pieces fit."""
+    """Yields each sentence's span. One that `fits` rejects is divided, at the safest places, until its pieces fit."""
     shape, language = _shape(text, html), base_language(language)
     for line in _LINE.finditer(shape):
         start = _skip(_BULLETS, shape, line.start(), line.end())
@@ -67,7 +67,7 @@ def sentence_spans(text: str, language: str, fits: Callable[[str], bool], html: 
 
 
 def sentence_pairs(source: str, translation: str, languages: LanguagePair) -> list[tuple[str, str]]:
-    """Sentence by sentence where both have equally many, and otherwise as one pair."""
+    """Pairs two texts sentence by sentence if both have equally many, and otherwise as wholes."""
     sources, translations = (
         [text[start:end] for start, end in sentence_spans(text, language, lambda _: True)]
         for text, language in ((source, languages.source), (translation, languages.target))

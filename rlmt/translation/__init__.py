@@ -1,1 +1,1 @@
-"""From text to text: segment, protect, decode, check and restore."""
+"""Translates whole texts: segment, protect, decode, check and restore."""

@@ -11,7 +11,7 @@ from rlmt.rewards.build import build_reward, needs_references
 
 
 class Reranker:
-    """A reward that needs references is given the other candidates in their place: minimum Bayes risk."""
+    """Scores candidates. A reward that needs references gets the candidates in their place: minimum Bayes risk."""
 
     def __init__(self, spec: RewardSpec, languages: LanguagePair, reward_model: Path | None = None) -> None:
         # Broken candidates never get this far.
@@ -19,7 +19,7 @@ class Reranker:
         self._by_consensus = needs_references(spec, languages)
 
     def scores(self, sources: Sequence[str], candidates: Sequence[Sequence[str]]) -> list[list[float]]:
-        """Per source, a score for each of its candidates. Higher is better."""
+        """Returns a score for each candidate of each source. Higher is better."""
         pairs = list(zip(sources, candidates, strict=True))
         if not self._by_consensus:
             return self._reward.score([TextGroup(source, [], texts, [True] * len(texts)) for source, texts in pairs])

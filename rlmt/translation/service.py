@@ -1,4 +1,4 @@
-"""What `rlmt translate` and the server are asked to run."""
+"""Checks and resolves the models that `rlmt translate` and the server are asked to run."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,15 +14,15 @@ from rlmt.models.card import Card, open_model
 from rlmt.preferences import FILE_NAME, PreferenceDatabase
 from rlmt.translation.job import with_beams
 
-_CANDIDATES_TO_RERANK = 8
+_CANDIDATES_TO_RERANK = 8  # More give the reward more choice; minimum Bayes risk costs their square.
 
 
 @dataclass(frozen=True)
 class OpenedModel:
-    """With every path absolute, since replicas do not start in the user's folder."""
+    """A checked model, ready to load. Its paths are absolute, since replicas do not start in the user's folder."""
 
     card: Card
-    """Its search is the one to use."""
+    """The model's card, with the search that the options ask for."""
     rerank: RewardSpec | None = None
     reward_model: Path | None = None
     feedback: Path | None = None
@@ -81,7 +81,7 @@ class Service(Section):
 
 
 def _check_weights(card: Card) -> None:
-    """A copy that was cut off is the usual broken model, and its header shows it."""
+    """Refuses weights that were cut off in copying, which their header shows."""
     for path in card.folder.glob("*.safetensors"):
         try:
             safe_open(path, "numpy")
@@ -90,7 +90,7 @@ def _check_weights(card: Card) -> None:
 
 
 def _run_of(card: Card) -> Path | None:
-    """The run whose final model this is, if the model is used for the run's own languages."""
+    """Returns the run whose final model this is, if the model is used for the run's own languages."""
     run = card.folder.parent
     # A remote run's local copy is disposable, so nothing may be stored in it.
     is_final = not address(run) and card.folder.name == "model" and (run / "config.yaml").is_file()

@@ -1,4 +1,4 @@
-"""A model that turns single sentences into candidates."""
+"""Decodes single sentences into candidate translations."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ Seed = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Candidate(Hypothesis):
+    """A hypothesis and its text, with the protected parts put back."""
+
     text: str
 
 
@@ -34,6 +36,8 @@ def _own_decoder(codec: Codec, precision: str) -> Engine:
 
 
 class Translator:
+    """A model's codec and decoder. Rollout actors use it directly, and `TextTranslator` for whole texts."""
+
     def __init__(
         self, card: Card, precision: str = "auto", engine: Callable[[Codec, str], Engine] = _own_decoder
     ) -> None:
@@ -46,22 +50,18 @@ class Translator:
     def candidates(
         self, sentences: Sequence[str], search: Search, seeds: Sequence[Seed] | None = None
     ) -> list[list[Candidate]]:
-        """Per sentence: samples in the order drawn, or beams best first."""
+        """Returns each sentence's candidates: samples in the order drawn, or beams best first."""
         results = self.decoder.generate(self.requests(sentences, search, seeds))
-        return [self.render(sentence, hypotheses) for sentence, hypotheses in zip(sentences, results, strict=True)]
+        return [self._with_text(sentence, hypotheses) for sentence, hypotheses in zip(sentences, results, strict=True)]
 
     def requests(self, sentences: Sequence[str], search: Search, seeds: Sequence[Seed] | None = None) -> list[Request]:
-        def limit(source: Sequence[int]) -> int:
-            return min(
-                self.codec.max_tokens, int(search.max_length_ratio * (len(source) - self.codec.prompt_tokens)) + 16
-            )
+        sources, requests = self.codec.encode_sources(sentences), []
+        for ids, seed in zip(sources, seeds or [(0,)] * len(sources), strict=True):
+            limit = int(search.max_length_ratio * (len(ids) - self.codec.prompt_tokens)) + 16
+            requests.append(Request(ids, search, min(limit, self.codec.max_tokens), seed))
+        return requests
 
-        return [
-            Request(ids, search, limit(ids), seed)
-            for ids, seed in zip(self.codec.encode_sources(sentences), seeds or [(0,)] * len(sentences), strict=True)
-        ]
-
-    def render(self, sentence: str, hypotheses: Sequence[Hypothesis]) -> list[Candidate]:
+    def _with_text(self, sentence: str, hypotheses: Sequence[Hypothesis]) -> list[Candidate]:
         masked = self.codec.masker.mask(sentence)
         texts = self.codec.decode([hypothesis.tokens for hypothesis in hypotheses])
         return [

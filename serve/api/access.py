@@ -1,4 +1,4 @@
-"""Who may call."""
+"""Decides who may call the API."""
 
 import hashlib
 import hmac
@@ -11,10 +11,14 @@ from fastapi import HTTPException, Request
 KEY_VARIABLE = "RLMT_API_KEY"
 
 
-def key_digest() -> bytes | None:
-    """Deployments get the digest, because Ray stores and shows their arguments."""
+def fingerprint(secret: str) -> str:
+    """Returns the hash that a deployment holds in a secret's place, since Ray shows and logs its arguments."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def key_digest() -> str | None:
     key = os.environ.get(KEY_VARIABLE, "").strip()
-    return hashlib.sha256(key.encode()).digest() if key else None
+    return fingerprint(key) if key else None
 
 
 def is_loopback(host: str | None) -> bool:
@@ -33,10 +37,10 @@ def _host_of(url: str) -> str | None:
 
 
 def admit(request: Request, key: str | None) -> None:
-    """`key` is the one among the request's parameters, if any."""
+    """Raises 403 unless the caller may use the API. `key` is the one among the request's parameters, if any."""
     if expected := request.app.state.key_digest:
         offered = key or request.headers.get("authorization", "").partition(" ")[2]
-        if not hmac.compare_digest(hashlib.sha256(offered.strip().encode()).digest(), expected):
+        if not hmac.compare_digest(fingerprint(offered.strip()), expected):
             raise HTTPException(403, "Invalid API key")
         return
     # Checked here as well as at start, since a Serve config can choose any address. The Host and Origin headers

@@ -18,7 +18,7 @@ _PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:; 
 
 
 async def _refusal(request: Request, error: Exception) -> Response:
-    """In the shape that the caller's client reads."""
+    """Renders an error in the wire format of the route that was called."""
     if not isinstance(error, HTTPException):
         error = HTTPException(500, "The request failed; the server's log says where")
     path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
@@ -31,7 +31,7 @@ async def _refusal(request: Request, error: Exception) -> Response:
     return JSONResponse(body, error.status_code, error.headers)
 
 
-def build_app(routes: Sequence[Route], key_digest: bytes | None) -> FastAPI:
+def build_app(routes: Sequence[Route], key_digest: str | None) -> FastAPI:
     # FastAPI's own /docs loads its scripts from other hosts.
     app = FastAPIOffline(title="rlmt", version=__version__, redoc_url=None)
     app.state.routes, app.state.key_digest = routes, key_digest
@@ -42,7 +42,7 @@ def build_app(routes: Sequence[Route], key_digest: bytes | None) -> FastAPI:
 
     @app.get("/health", responses={503: {"model": libretranslate.Error}})
     async def health() -> dict[str, str]:
-        """Whether every model answers."""
+        """Says whether every model answers."""
         for route in routes:
             if not await route.is_up():
                 raise HTTPException(503, f"The {route.languages} model does not answer")

@@ -43,7 +43,7 @@ class Detected(BaseModel):
 
 
 class Translated(BaseModel):
-    """Each field is a list, with one entry per text, if `q` was one."""
+    """The translation. Each field is a list, with one entry per text, if `q` was one."""
 
     translatedText: str | list[str]
     alternatives: list[str] | list[list[str]] | None = None

@@ -20,7 +20,7 @@ Language = Annotated[str, Field(max_length=35)]
 
 
 class Parameters(BaseModel):
-    """Unknown parameters are ignored: clients send many that mean nothing here."""
+    """A route's parameters. Unknown ones are ignored, since clients send many that mean nothing here."""
 
     api_key: str | None = Field(None, validation_alias=AliasChoices("api_key", "auth_key", "key"))
 
@@ -41,7 +41,7 @@ class Parameters(BaseModel):
 
     @classmethod
     def in_body(cls) -> dict[str, Any]:
-        """The OpenAPI description of a route that takes these."""
+        """Returns the OpenAPI description of a route that takes these in its body."""
         kinds = "application/json", "application/x-www-form-urlencoded"
         return {"requestBody": {"required": True, "content": {k: {"schema": cls.model_json_schema()} for k in kinds}}}
 
@@ -57,7 +57,7 @@ class Parameters(BaseModel):
 
 
 def _grouped(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """A repeated name is a list."""
+    """Returns the values by name, with a list for a repeated name."""
     groups: dict[str, list[Any]] = {}
     for name, value in pairs:
         groups.setdefault(name, []).append(value)

@@ -1,4 +1,4 @@
-"""The page's HTTP interface. No reply says where a translation came from."""
+"""Builds the ranking page's HTTP interface. No reply says where a translation came from."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -16,7 +16,7 @@ from rlmt.common.languages import script
 from rlmt.preferences import Item, PreferenceDatabase
 from rlmt.preferences.queue import Queue
 from rlmt.preferences.records import CRITERIA, QUESTIONS, digest
-from serve.label.links import fingerprint
+from serve.api.access import fingerprint
 
 _MAX_BODY = 100_000
 _RIGHT_TO_LEFT = {"Adlm", "Arab", "Hebr", "Mand", "Nkoo", "Rohg", "Samr", "Syrc", "Thaa"}

@@ -12,8 +12,9 @@ from playwright.sync_api import expect
 from rlmt.common.languages import language_pair
 from rlmt.preferences import Origin, PreferenceDatabase
 from rlmt.preferences.queue import Queue, Request
+from serve.api.access import fingerprint
 from serve.label.app import build_app
-from serve.label.links import SECRET_FILE, fingerprint, tokens
+from serve.label.links import SECRET_FILE, tokens
 from tests.browser import browser, page  # noqa: F401
 from tests.preferences.helpers import free_port, item, wait_until
 
