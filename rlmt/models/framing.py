@@ -75,7 +75,7 @@ def frame(
 
 
 def find_tag(code: str, tags: Iterable[str]) -> str:
-    """Returns the model's tag for the language, in its script. A language that the model lacks is never approximated."""
+    """Returns the model's tag for the language, in its script. It never substitutes a related language."""
     matches = filter(None, map(_TAG.fullmatch, sorted(tags)))
     codes = {match[0]: match["code"] for match in matches if is_language(match["code"])}
     scores = {tag: closeness(code, each, any_region=True) for tag, each in codes.items()}

@@ -138,7 +138,7 @@ def _thai_sentences(text: str) -> Iterator[str]:
 
     # Its model also cuts at the dots of abbreviations, and inside phrases. Thai ends a sentence at a space.
     sentence = ""
-    for piece in sent_tokenize(text, "crfcut"):
+    for piece in map(str, sent_tokenize(text, "crfcut")):
         if sentence and " " in (sentence[-1], piece[:1]) and not sentence.rstrip().endswith("."):
             yield sentence
             sentence = ""
