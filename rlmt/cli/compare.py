@@ -65,7 +65,8 @@ def _labels(names: list[str]) -> list[str]:
 def _translate(model: OpenedModel, sources: list[str], database: PreferenceDatabase, progress: Progress) -> list[str]:
     @cache
     def load() -> Generate:
-        from rlmt.translation.engine import Job, TextTranslator
+        from rlmt.translation.engine import TextTranslator
+        from rlmt.translation.job import Job
 
         translator = TextTranslator(model)
         return lambda batch: [[each.text] for each in translator.run(Job(batch))]
@@ -104,7 +105,7 @@ def _compare(arguments: argparse.Namespace, progress: Progress) -> str:
         database.replace_verdicts(asked, judge(llm, asked, counts), only=llm.origin)
         for line in describe(counts):
             progress.note(line)
-    standing = queue.standing("comparison")
+    standing = queue.stats("comparison")
     progress.note(f"{standing}; for more, run: rlmt label {shlex.quote(str(arguments.output))}")
     rankings = database.rankings("comparison")
     if other := {ranking.item for ranking in rankings}.difference(items):

@@ -8,9 +8,10 @@ from rlmt.common.progress import Progress
 from rlmt.config.stages import MetricName
 from rlmt.data.corpus import Corpus
 from rlmt.evaluation.metrics import corpus_score
-from rlmt.evaluation.translating import Candidates, translate_corpus
+from rlmt.evaluation.translating import translate_corpus
 from rlmt.models.card import Card
 from rlmt.models.codec import Codec
+from rlmt.translation.job import Candidates
 
 # Each trial is a pass over dev. Finer steps, or a wider range, would take more passes for gains within the noise.
 _STEP, _LOWEST, _HIGHEST = 0.4, -0.25, 3.05

@@ -1,4 +1,4 @@
-"""What people are asked to rank, shared out among them."""
+"""Shares out the items that people are asked to rank."""
 
 import json
 import time
@@ -10,7 +10,7 @@ from rlmt.preferences.database import SKIPPED, PreferenceDatabase, insert_items,
 from rlmt.preferences.records import CRITERIA, Item, Origin, Purpose, Ranking
 
 EVERYONE = 1_000_000
-_LEASE_SECONDS = 600
+_LEASE_SECONDS = 600  # Longer avoids more double work, and keeps an abandoned item from others for longer.
 # A skip does not count: the item goes on to the next person.
 _OPEN_TO_ONE = """
     SELECT queue.item, wanted, priority,
@@ -43,7 +43,9 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Turn:
+class Assignment:
+    """A person's next item, and their progress."""
+
     item: Item | None
     done: int
     left: int
@@ -52,7 +54,7 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Standing:
+class QueueStats:
     items: int
     answered: int
     """Items that someone has ranked or skipped."""
@@ -82,18 +84,18 @@ class Queue:
         with self.database.transaction() as sql:
             return select_items(sql, "id = ? AND id IN (SELECT item FROM queue)", key).get(key)
 
-    def turn(self, name: str) -> Turn:
-        """The person's next item, which others are then spared for a while."""
+    def assign(self, name: str) -> Assignment:
+        """Leases the person's next item to them, so that others get it last for a while."""
         with self.database.transaction(write=True) as sql:
             key, left = sql.execute(_NEXT, {"name": name, "skipped": SKIPPED, "now": time.time()}).fetchone() or ("", 0)
             sql.execute("REPLACE INTO leases VALUES (?, ?, ?)", (name, key, time.time() + _LEASE_SECONDS))
             done, previous, _ = sql.execute(
                 f"SELECT count(DISTINCT item), item, max(rankings.rowid) FROM {_ANSWERS} AND name = ?", (name,)
             ).fetchone()
-            return Turn(select_items(sql, "id = ?", key).get(key), done, left, previous)
+            return Assignment(select_items(sql, "id = ?", key).get(key), done, left, previous)
 
     def answer(self, name: str, item: Item, scores: Mapping[str, Sequence[float]], better: str | None = None) -> None:
-        """`scores` is per criterion, and empty for a skip. Sent twice, as after a lost reply, it counts once."""
+        """Stores scores by criterion, or none for a skip. Sent twice, as after a lost reply, an answer counts once."""
         rankings = [
             Ranking(item, tuple(scores.get(criterion, ())), Origin("person", name), criterion, better)
             for criterion in CRITERIA[item.purpose]
@@ -110,7 +112,7 @@ class Queue:
             if not insert_rankings(sql, rankings):
                 sql.execute("REPLACE INTO leases VALUES (?, ?, ?)", (name, item.id, time.time() + _LEASE_SECONDS))
 
-    def standing(self, purpose: Purpose | None = None) -> Standing:
+    def stats(self, purpose: Purpose | None = None) -> QueueStats:
         within = "item IN (SELECT id FROM items WHERE purpose = :purpose)" if purpose else "1"
         values = {"purpose": purpose, "skipped": SKIPPED}
         with self.database.transaction() as sql:
@@ -127,7 +129,7 @@ class Queue:
             for rankings in combinations(json.loads(f"[{scores}]"), 2)
             for one, other in zip(*(combinations(ranking, 2) for ranking in rankings), strict=True)
         ]
-        return Standing(items, answered, len(agreements), sum(agreements))
+        return QueueStats(items, answered, len(agreements), sum(agreements))
 
 
 def _order(pair: tuple[float, float]) -> int:

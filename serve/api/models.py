@@ -1,44 +1,57 @@
-"""The served models as the routes see them: found by language, and asked through their deployment handles."""
+"""Finds the model for a request's languages, and calls it through its deployment handle."""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import langcodes
 from fastapi import HTTPException
 from ray.exceptions import RayActorError
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 
-from rlmt.common.languages import LanguagePair, base_language, script
+from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair, closeness
 from rlmt.text.document import Translation
 
 MAX_CHARACTERS = 500_000
 MAX_TEXTS = 10_000
+_MAX_CORRECTION_CHARACTERS = 10_000
 _ATTEMPTS = 3
 _RETRY_SOON = {"Retry-After": "1"}
+# A shorter wait shows a stalled model sooner, and takes one slow decoding step for a stall.
 _SECONDS_TO_ANSWER_A_CHECK = 5
 
 
 @dataclass(frozen=True)
 class Route:
+    """One served model. Its methods raise `HTTPException` for whatever the caller should be told."""
+
     languages: LanguagePair
     handle: Any
     takes_suggestions: bool
 
     async def translate(self, texts: list[str], is_html: bool = False, alternatives: int = 0) -> list[Translation]:
-        _check_size(texts)
+        if len(texts) > MAX_TEXTS or sum(map(len, texts)) > MAX_CHARACTERS:
+            raise HTTPException(413, f"A request holds at most {MAX_TEXTS:,} texts and {MAX_CHARACTERS:,} characters")
         return await self._call("translate", texts, is_html, alternatives)
 
     async def suggest(self, source: str, correction: str) -> None:
         if not self.takes_suggestions:
             raise HTTPException(403, "Suggestions are disabled: serve a run folder, or name a feedback database")
-        _check_size([source, correction])
-        await self._call("suggest", source, correction)
+        if max(len(source), len(correction)) > _MAX_CORRECTION_CHARACTERS:
+            raise HTTPException(413, f"`q` and `s` hold at most {_MAX_CORRECTION_CHARACTERS:,} characters each")
+        # Generous, since Chinese grows about fourfold in German and an abbreviation may be spelled out.
+        if len(correction) > 100 + 10 * len(source):
+            raise HTTPException(400, "The correction is too long to be a translation of this text")
+        try:
+            await self._call("suggest", source, correction)
+        except UserError:
+            raise HTTPException(503, "Nothing was saved: the preference database is full or unwritable") from None
 
     async def is_up(self) -> bool:
+        """Returns whether an empty job gets through the model's decode loop in time."""
         try:
-            await asyncio.wait_for(self._call("check_health"), _SECONDS_TO_ANSWER_A_CHECK)
+            await asyncio.wait_for(self.translate([]), _SECONDS_TO_ANSWER_A_CHECK)
         except HTTPException as refusal:
             return refusal.status_code == 429
         except TimeoutError:
@@ -46,7 +59,7 @@ class Route:
         return True
 
     async def _call(self, method: str, *arguments: Any) -> Any:
-        """Every method can safely run twice, so what a dead replica held goes to another."""
+        """Calls a replica, and another if that one dies: every method can safely run twice."""
         for _ in range(_ATTEMPTS):
             try:
                 return await getattr(self.handle, method).remote(*arguments)
@@ -57,32 +70,16 @@ class Route:
         raise HTTPException(503, f"The {self.languages} model is not available", _RETRY_SOON)
 
 
-def _check_size(texts: Sequence[str]) -> None:
-    if len(texts) > MAX_TEXTS or sum(map(len, texts)) > MAX_CHARACTERS:
-        raise HTTPException(413, f"A request holds at most {MAX_TEXTS:,} texts and {MAX_CHARACTERS:,} characters")
-
-
-def _distance(asked: str, served: str) -> int | None:
-    """`EN-US` and `eng` are `en`, but `zh-TW` is not `zh`."""
-    if not asked.isascii() or not langcodes.tag_is_valid(asked):
-        return None
-    if (base_language(asked), script(asked)) != (base_language(served), script(served)):
-        return None
-    return int(langcodes.get(asked).territory != langcodes.get(served).territory)
-
-
 def find_route(routes: Sequence[Route], source: str | None, target: str) -> Route:
-    """No source language means that of the one model that writes `target`."""
-    fitting: dict[int, list[Route]] = {}
-    for route in routes:
-        to = _distance(target, route.languages.target)
-        start = _distance(source, route.languages.source) if source else 0
-        if to is not None and start is not None:
-            fitting.setdefault(start + to, []).append(route)
-    served = ", ".join(str(route.languages) for route in routes)
-    if not fitting:
+    """Returns the route whose languages match best. Without `source`, one model alone must write `target`."""
+    scores = [
+        closeness(source or route.languages.source, route.languages.source, any_region=True)
+        * closeness(target, route.languages.target, any_region=True)
+        for route in routes
+    ]
+    best, served = max(scores), ", ".join(str(route.languages) for route in routes)
+    if not best:
         raise HTTPException(400, f"{source or 'auto'} to {target} is not supported; this server has {served}")
-    best, *others = fitting[min(fitting)]
-    if others:
+    if scores.count(best) > 1:
         raise HTTPException(400, f"Several models fit: give both languages as in {served}")
-    return best
+    return routes[scores.index(best)]

@@ -1,10 +1,11 @@
-"""The page's HTTP interface. No reply says where a translation came from."""
+"""Builds the ranking page's HTTP interface. No reply says where a translation came from."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
@@ -15,7 +16,7 @@ from rlmt.common.languages import script
 from rlmt.preferences import Item, PreferenceDatabase
 from rlmt.preferences.queue import Queue
 from rlmt.preferences.records import CRITERIA, QUESTIONS, digest
-from serve.label.links import fingerprint
+from serve.api.access import fingerprint
 
 _MAX_BODY = 100_000
 _RIGHT_TO_LEFT = {"Adlm", "Arab", "Hebr", "Mand", "Nkoo", "Rohg", "Samr", "Syrc", "Thaa"}
@@ -41,19 +42,19 @@ def _shown_order(item: Item, name: str) -> list[int]:
 
 
 def _view(queue: Queue, name: str) -> dict[str, Any]:
-    turn = queue.turn(name)
-    item = turn.item and {
-        "id": turn.item.id,
-        "source": turn.item.source,
-        "reference": turn.item.reference,
-        "texts": [turn.item.texts[position] for position in _shown_order(turn.item, name)],
-        "questions": [QUESTIONS[criterion] for criterion in CRITERIA[turn.item.purpose]],
+    assignment = queue.assign(name)
+    item = assignment.item and {
+        "id": assignment.item.id,
+        "source": assignment.item.source,
+        "reference": assignment.item.reference,
+        "texts": [assignment.item.texts[position] for position in _shown_order(assignment.item, name)],
+        "questions": [QUESTIONS[criterion] for criterion in CRITERIA[assignment.item.purpose]],
     }
     languages = {
         side: {"lang": code.replace("_", "-"), "dir": "rtl" if script(code) in _RIGHT_TO_LEFT else "ltr"}
         for side, code in queue.database.languages
     }
-    return vars(turn) | {"item": item, "name": name, "languages": languages, "team": vars(queue.standing())}
+    return vars(assignment) | {"item": item, "name": name, "languages": languages, "team": vars(queue.stats())}
 
 
 def _store(queue: Queue, name: str, item: Item, answer: Answer) -> None:
@@ -70,8 +71,15 @@ def _store(queue: Queue, name: str, item: Item, answer: Answer) -> None:
 
 
 def build_app(database: PreferenceDatabase, volunteers: dict[str, str]) -> FastAPI:
-    """`volunteers` has their names by the fingerprints of their tokens."""
-    app, queue = FastAPI(openapi_url=None), Queue(database)
+    """Builds the page and its API. `volunteers` maps the fingerprint of each token to a name."""
+    lock = asyncio.Lock()
+
+    # SQLite's waiters poll for its lock, ever more slowly, so busy volunteers could starve another. This one is FIFO.
+    async def in_order_of_arrival() -> AsyncIterator[None]:
+        async with lock:
+            yield
+
+    app, queue = FastAPI(openapi_url=None, dependencies=[Depends(in_order_of_arrival)]), Queue(database)
 
     def refusal(status: int, detail: str) -> Response:
         return JSONResponse({"detail": detail}, status)
