@@ -4,24 +4,16 @@ import html
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal
 
 import regex
 
 from rlmt.common.languages import LanguagePair
+from rlmt.text.checks import FAULTS, Fault
 from rlmt.text.forms import uses_full_width
 from rlmt.text.loops import is_looping
 from rlmt.text.masking import Masked
 from rlmt.text.patterns import PROTECTED
 
-Fault = Literal["placeholder", "unfinished", "looping", "empty", "unreadable"]
-FAULTS: dict[Fault, str] = {
-    "placeholder": "the model dropped or doubled a tag or placeholder, so its place is a guess",
-    "unfinished": "the model did not finish the sentence",
-    "looping": "the translation repeats itself",
-    "empty": "the model wrote nothing, so the sentence is untranslated",
-    "unreadable": "the model cannot read these words, so they are untranslated",
-}
 _MILDEST_FIRST = (None, *FAULTS)
 
 _PROTECTED_OR_BRACKET = regex.compile(f"{PROTECTED.pattern}|[<>]", regex.V1)
