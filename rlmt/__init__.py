@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # By default idle OpenMP threads spin for milliseconds, which slows torch twentyfold beside any other busy program.
 # The library reads this once, when torch is imported.

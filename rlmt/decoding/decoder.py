@@ -18,6 +18,7 @@ from rlmt.decoding.prefixes import Prefixes, Strategy
 from rlmt.decoding.request import Hypothesis, Request
 from rlmt.decoding.sampling import Sampling
 from rlmt.models.attention import round_up
+from rlmt.models.cross_attention import cross_attention
 from rlmt.models.family import KeysAndValues
 from rlmt.models.frozen import FrozenModel
 from rlmt.models.packed import PackedForest, PackedSources
@@ -120,6 +121,10 @@ class Decoder(Engine):
 
     def sibling(self) -> "Decoder":
         return Decoder(self.model, self.max_rows)
+
+    def attention(self, source: Sequence[int], targets: Sequence[Sequence[int]]) -> list[np.ndarray] | None:
+        family = self.model.family
+        return cross_attention(family, self.model.dtype, source, targets) if family.has_encoder else None
 
     def clear(self) -> None:
         self._waiting: deque[Request] = deque()

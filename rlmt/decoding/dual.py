@@ -4,9 +4,10 @@ One decoder's threads meet after each of a step's hundreds of small operations, 
 interrupts one. Two decoders never wait for each other.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
+import numpy as np
 import torch
 
 from rlmt.decoding.decoder import Decoder
@@ -89,6 +90,9 @@ class DualDecoder(Engine):
 
     def load(self, weights: Weights) -> None:
         self._workers[0].decoder.load(weights)
+
+    def attention(self, source: Sequence[int], targets: Sequence[Sequence[int]]) -> list[np.ndarray] | None:
+        return self._workers[0].decoder.attention(source, targets)
 
     def sibling(self) -> "DualDecoder":
         return DualDecoder(self._workers[0].decoder.sibling(), self._pool)

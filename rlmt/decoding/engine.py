@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from rlmt.decoding.request import Hypothesis, Request
 from rlmt.models.types import Weights
 
@@ -36,6 +38,10 @@ class Engine(ABC):
     @abstractmethod
     def sibling(self) -> "Engine":
         """Another queue on the same weights."""
+
+    def attention(self, source: Sequence[int], targets: Sequence[Sequence[int]]) -> list[np.ndarray] | None:
+        """Gives each target's attention to the source, [target tokens, source tokens], if the model has an encoder."""
+        return None
 
     def generate(self, requests: Sequence[Request]) -> list[list[Hypothesis]]:
         """Each request's hypotheses: samples in the order drawn, beams best first."""

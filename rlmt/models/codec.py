@@ -67,7 +67,7 @@ class Codec:
 
     @cached_property
     def masker(self) -> Masker:
-        return Masker(self.tokenizer)
+        return Masker(self.tokenizer, self.card.languages.target)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -83,7 +83,9 @@ class Codec:
     def encode_pairs(self, sources: Sequence[str], targets: Sequence[str]) -> tuple[list[list[int]], list[list[int]]]:
         """Encodes sources and targets. Each target is masked as its source is, and ends with the end token."""
         masked = [self.masker.mask(source) for source in sources]
-        references = [source.mask_reference(target) for source, target in zip(masked, targets, strict=True)]
+        references = [
+            self.masker.mask_reference(source, target) for source, target in zip(masked, targets, strict=True)
+        ]
         framing = self.framing
         encoded = self._ids("text_target", [framing.target_start + reference for reference in references])
         target_ids = [[*ids, framing.specials.ends[0]] for ids in encoded]
@@ -95,6 +97,18 @@ class Codec:
         return [
             restore_orthography(" ".join(text.split()), self.card.languages.target) for text in texts[: len(outputs)]
         ]
+
+    def text_tokens(self, masked: str, source: Sequence[int]) -> slice | None:
+        """Finds where a masked text's own tokens lie in its encoding, unless the prompt has merged with them."""
+        [own] = self._ids("text", [masked])
+        starts = (start for start in reversed(range(len(source))) if list(source[start : start + len(own)]) == own)
+        return next((slice(start, start + len(own)) for start in starts), None)
+
+    def token_lengths(self, ids: Sequence[int]) -> list[int]:
+        """Counts each token's characters, without spaces. Not every tokenizer can give offsets."""
+        pieces, unknown = self.tokenizer.convert_ids_to_tokens(list(ids)), self.tokenizer.unk_token
+        silent = {self.tokenizer.eos_token, self.tokenizer.pad_token}
+        return [0 if piece in silent else 1 if piece == unknown else len((piece or "").strip("▁")) for piece in pieces]
 
     def _encode_masked(self, texts: Sequence[str]) -> list[list[int]]:
         framing = self.framing

@@ -1,23 +1,19 @@
 """Holds a text's sentences with their candidate translations, and joins them in the text's own layout."""
 
-import html
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
-
-import regex
 
 from rlmt.common.languages import LanguagePair
 from rlmt.text.checks import FAULTS, Fault
 from rlmt.text.forms import uses_full_width
-from rlmt.text.loops import is_looping
-from rlmt.text.masking import Masked
-from rlmt.text.patterns import PROTECTED
+from rlmt.text.markup import IGNORING, change_attributes
+from rlmt.text.messages import Message
 
-_MILDEST_FIRST = (None, *FAULTS)
+_SEVERITY = {fault: rank for rank, fault in enumerate(FAULTS)}
 
-_PROTECTED_OR_BRACKET = regex.compile(f"{PROTECTED.pattern}|[<>]", regex.V1)
-_ORDINARY_CHARACTER = regex.compile(r"[\p{L}\p{M}\p{Nd}\p{Pi}\p{Pf}\p{Pd}\"'…]")
+
+def worst_first(faults: Iterable[Fault]) -> list[Fault]:
+    return sorted(set(faults), key=_SEVERITY.__getitem__, reverse=True)
 
 
 @dataclass(eq=False)
@@ -25,29 +21,46 @@ class Sentence:
     """A distinct source sentence and its least faulty translations so far."""
 
     source: str
-    masked: Masked
+    is_html: bool = False
     candidates: list[str] = field(default_factory=list)
-    """The translations, still masked and best first. With none, the source stays as it is."""
-    fault: Fault | None = None
-    """What is wrong with the best candidate."""
-    _faults: dict[str, Fault | None] = field(default_factory=dict, init=False)
+    """The translations, best first. With none, the source stays as it is."""
+    faults: list[Fault] = field(default_factory=list)
+    """What is wrong with them, worst first."""
+    _checked: dict[str, list[Fault]] = field(default_factory=dict, init=False)
 
-    def add_candidates(self, candidates: Iterable[tuple[str, bool]], keep_all: bool = False) -> None:
-        """Checks (text, finished) pairs, best first. It stops at the first without a fault, unless `keep_all`."""
-        for text, finished in candidates:
-            if not self._faults.setdefault(text, self._fault_of(text, finished)) and not keep_all:
+    def add_candidates(self, candidates: Iterable[tuple[str, list[Fault]]], keep_all: bool = False) -> None:
+        """Takes translations with their faults, best first. It stops at the first sound one, unless `keep_all`."""
+        for text, faults in candidates:
+            if not self._checked.setdefault(text, faults) and not keep_all:
                 break
-        self.fault = min(self._faults.values(), key=_MILDEST_FIRST.index)
-        self.candidates = [text for text, fault in self._faults.items() if fault == self.fault != "empty"]
+        self.faults = min(self._checked.values(), key=lambda faults: [_SEVERITY[fault] for fault in faults])
+        self.candidates = [text for text, faults in self._checked.items() if faults == self.faults != ["empty"]]
 
-    def _fault_of(self, candidate: str, finished: bool) -> Fault | None:
-        if self.masked.is_empty(candidate):
-            return "empty"
-        if is_looping(candidate, self.masked.text):
-            return "looping"
-        if not finished:
-            return "unfinished"
-        return None if self.masked.is_intact(candidate) else "placeholder"
+    @property
+    def choices(self) -> int:
+        return len(self.candidates)
+
+    def text(self, rank: int) -> str:
+        return self.candidates[rank if rank < len(self.candidates) else 0]
+
+
+@dataclass
+class Choice:
+    """A sentence with an ICU message in it, which is translated once for each branch."""
+
+    message: Message
+    variants: list["Document"]
+
+    @property
+    def faults(self) -> list[Fault]:
+        return worst_first(flag.fault for variant in self.variants for flag in variant.flags())
+
+    @property
+    def choices(self) -> int:
+        return max(variant.choices for variant in self.variants)
+
+    def text(self, rank: int) -> str:
+        return self.message.join([variant.text(rank) for variant in self.variants])
 
 
 @dataclass(frozen=True)
@@ -68,52 +81,53 @@ class Translation:
     flags: list[Flag]
 
 
-def read_entities(sentence: str) -> str:
-    """Spells out the entities in `don&#39;t` and `caf&eacute;`, and escapes each `<` that could become a tag."""
-
-    def read(part: regex.Match[str]) -> str:
-        if part[0] in "<>":
-            return html.escape(part[0])
-        return character if _ORDINARY_CHARACTER.fullmatch(character := html.unescape(part[0])) else part[0]
-
-    return _PROTECTED_OR_BRACKET.sub(read, sentence)
-
-
 @dataclass
 class Document:
-    text: str
+    source: str
     languages: LanguagePair
-    is_html: bool
-    sentences: list[tuple[int, int, Sentence]] = field(default_factory=list)
-    """Each sentence with its start and end in the text."""
+    is_html: bool = False
+    sentences: list[tuple[int, int, Sentence | Choice]] = field(default_factory=list)
+    """Each sentence with its start and end in the source."""
+    attributes: dict[str, "Document"] = field(default_factory=dict)
+    """The values of attributes such as `alt`, which are texts of their own."""
+
+    @property
+    def choices(self) -> int:
+        """The most translations that any sentence has."""
+        return max((sentence.choices for *_, sentence in self.sentences), default=0)
 
     def translation(self, alternatives: int) -> Translation:
         """Joins the sentences. Alternative n takes the n-th candidate of each sentence that has so many."""
-        most = max((len(sentence.candidates) for *_, sentence in self.sentences), default=0)
-        best, *others = dict.fromkeys(
-            "".join(self._pieces(rank)) for rank in range(max(1, min(most, alternatives + 1)))
-        )
-        flags = [
-            Flag(fault, start, end, FAULTS[fault])
-            for start, end, sentence in self.sentences
-            if (fault := sentence.fault)
-        ]
-        return Translation(best, others, flags)
+        texts = (self.text(rank) for rank in range(max(1, min(self.choices, alternatives + 1))))
+        best, *others = dict.fromkeys(text.replace(IGNORING, "") for text in texts)
+        return Translation(best, others, list(self.flags()))
 
-    def _pieces(self, rank: int) -> Iterator[str]:
-        escape: Callable[[str], str] = partial(html.escape, quote=False) if self.is_html else str
-        translated = [entry for entry in self.sentences if entry[2].candidates]
-        position = 0
-        for start, end, sentence in translated:
-            gap = self.text[position:start]
-            yield self._space_between_sentences(gap) if position and gap in ("", " ") else gap
-            candidate = sentence.candidates[rank if rank < len(sentence.candidates) else 0]
-            yield sentence.masked.restore(candidate, escape)
-            position = end
-        yield self.text[position:]
+    def text(self, rank: int = 0) -> str:
+        pieces, position = [], 0
+        for start, end, sentence in self.sentences:
+            if sentence.choices:
+                gap = self.source[position:start]
+                pieces += [self._between(gap) if position and gap in ("", " ") else gap, sentence.text(rank)]
+                position = end
+        text = "".join([*pieces, self.source[position:]])
+        return change_attributes(text, self._attribute) if self.attributes else text
 
-    def _space_between_sentences(self, gap: str) -> str:
-        """Returns no space for Chinese and Japanese, and one for other languages."""
+    def flags(self) -> Iterator[Flag]:
+        added = position = 0
+        for start, end, sentence in self.sentences:
+            # Places count in the user's text, without what `mark_ignored` has added.
+            before = added + len(IGNORING) * self.source.count(IGNORING, position, start)
+            added, position = before + len(IGNORING) * self.source.count(IGNORING, start, end), end
+            yield from (Flag(fault, start - before, end - added, FAULTS[fault]) for fault in sentence.faults)
+        in_attributes = worst_first(flag.fault for each in self.attributes.values() for flag in each.flags())
+        length = len(self.source) - len(IGNORING) * self.source.count(IGNORING)
+        yield from (Flag(fault, 0, length, f"in an attribute, {FAULTS[fault]}") for fault in in_attributes)
+
+    def _attribute(self, value: str) -> str:
+        return self.attributes[value].text() if value in self.attributes else value
+
+    def _between(self, gap: str) -> str:
+        """Gives the space between two sentences: none for Chinese and Japanese, and one for other languages."""
         if uses_full_width(self.languages.target):
             return ""
         return " " if uses_full_width(self.languages.source) else gap

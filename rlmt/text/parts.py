@@ -46,10 +46,16 @@ def unpaired(parts: list[Part]) -> list[str]:
 
 
 def _element(match: regex.Match[str]) -> str:
-    name = (match["name"] or "").lower()
-    if not match["tag"] or match[0].endswith("/>") or name in ("br", "hr", "img", "input", "wbr"):
+    tag, name = match["tag"], (match["name"] or "").lower()
+    if not tag or tag.endswith("/>") or tag[:2] in ("<!", "<?") or name in ("br", "hr", "img", "input", "wbr"):
         return ""
-    return f"/{name}" if match[0].startswith("</") else name
+    if name:
+        return f"/{name}" if tag.startswith("</") else name
+    if tag in ("[", "![") or tag.startswith("]"):
+        return "/link" if tag.startswith("]") else "link"
+    # `**` and Weblate's marks look alike at both ends, and a closing one leans on the word before it.
+    closes = match.string[match.start() - 1 : match.start()].strip(" ([“\"'") if match.start() else ""
+    return "/" * bool(closes) + tag[:2]
 
 
 class PartFinder:
@@ -79,6 +85,9 @@ class PartFinder:
             parts.append(Part(match.start(), match[0], kind, _element(match)))
             position = match.end()
         return [*parts, *self._lost_parts(text, position, len(text))]
+
+    def can_write(self, text: str) -> bool:
+        return not any(map(self._is_lost, text))
 
     def _lost_parts(self, text: str, start: int, end: int) -> Iterator[Part]:
         unknown = set(text[start:end]) - self._kept

@@ -2,17 +2,18 @@
 
 import itertools
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 
 from rlmt.common.progress import Progress
+from rlmt.config.search import Search
 from rlmt.decoding.engine import Engine
 from rlmt.decoding.request import Hypothesis, Request
 from rlmt.text.document import Sentence, Translation
 from rlmt.translation.job import Attempt, Job
 from rlmt.translation.reranking import Reranker
 from rlmt.translation.service import OpenedModel
-from rlmt.translation.translator import Translator
+from rlmt.translation.translator import Candidate, Translator
 
 # A higher limit gives more jobs the short lane's low latency, and makes that lane's steps slower.
 _LONGEST_SHORT_JOB_IN_CHARACTERS = 3000
@@ -32,21 +33,22 @@ class _Lane:
 
     def admit(self, translator: Translator) -> None:
         """Fills the batch's free rows from the jobs, round robin."""
-        admitted: list[Request] = []
+        attempts: dict[Search, list[tuple[Job, Attempt]]] = defaultdict(list)
         room = self.decoder.free_rows
         turns = deque(job for job in self.jobs if job.waiting)
         while room > 0 and turns:
             job = turns.popleft()
             self.jobs[job] = self.jobs.pop(job)
             attempt = job.waiting.popleft()
-            admitted += translator.requests([attempt.sentence.source], attempt.search)
-            self.running[admitted[-1]] = job, attempt
+            attempts[attempt.search].append((job, attempt))
             room -= attempt.search.candidates
             if job.waiting:
                 turns.append(job)
         # The decoder groups only neighbours that are searched alike.
-        admitted.sort(key=lambda request: (request.search.method, request.search.candidates, -len(request.source)))
-        self.decoder.add(admitted)
+        for search, alike in attempts.items():
+            requests = translator.requests([attempt.sentence.source for _, attempt in alike], search)
+            self.running.update(zip(requests, alike, strict=True))
+            self.decoder.add(sorted(requests, key=lambda request: -len(request.source)))
 
     def drop(self, job: Job) -> None:
         self.preparing.pop(job, None)
@@ -115,7 +117,7 @@ class TextTranslator:
         done = []
         for request, hypotheses in lane.decoder.step():
             job, attempt = lane.running.pop(request)
-            if job in lane.jobs and job.check(attempt, hypotheses, self._text_of, keep_all=bool(self._reranker)):
+            if job in lane.jobs and job.check(attempt, hypotheses, self._render, keep_all=bool(self._reranker)):
                 done.append(attempt.sentence)
         self._rerank([sentence for sentence in done if len(sentence.candidates) > 1])
         finished = [job for job in lane.jobs if not job.open_sentences and job not in lane.preparing]
@@ -123,14 +125,13 @@ class TextTranslator:
             lane.drop(job)
         return finished
 
-    def _text_of(self, hypothesis: Hypothesis) -> str:
-        return self._codec.decode([hypothesis.tokens])[0]
+    def _render(self, sentence: str, hypothesis: Hypothesis) -> Candidate:
+        return self._translator.render(sentence, [hypothesis])[0]
 
     def _rerank(self, sentences: list[Sentence]) -> None:
         if self._reranker is None or not sentences:
             return
-        restored = [list(map(sentence.masked.restore, sentence.candidates)) for sentence in sentences]
-        all_scores = self._reranker.scores([sentence.source for sentence in sentences], restored)
+        all_scores = self._reranker.scores([each.source for each in sentences], [each.candidates for each in sentences])
         for sentence, scores in zip(sentences, all_scores, strict=True):
             ranked = sorted(zip(sentence.candidates, scores, strict=True), key=lambda entry: -entry[1])
             sentence.candidates = [text for text, _ in ranked]

@@ -1,11 +1,11 @@
-"""The one path from texts to translations: segment, decode, check, retry once, restore.
+"""The one path from texts to translations: segment, decode, check, retry, join.
 
 A `Job` decides what is decoded and what becomes of the output. Its caller only decodes: `TextTranslator` in a
 continuous batch for the command line and the server, and `translate_texts` in whole batches for evaluation.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TYPE_CHECKING, TypeVar
@@ -13,15 +13,17 @@ from typing import TYPE_CHECKING, TypeVar
 from rlmt.config.search import Search
 from rlmt.decoding.request import Hypothesis
 from rlmt.models.codec import Codec
-from rlmt.text.document import Document, Sentence, Translation, read_entities
-from rlmt.text.patterns import PROTECTED, has_words
-from rlmt.text.sentences import sentence_spans
+from rlmt.text.checks import Checks, Fault
+from rlmt.text.document import Document, Sentence, Translation, worst_first
+from rlmt.text.markup import escape_words, mark_ignored
+from rlmt.translation.segmenting import Segmenter
 
 if TYPE_CHECKING:
     from rlmt.translation.translator import Candidate
 
-# Longer sentences are divided. That loses context, but models trained on sentences begin to leave clauses out.
-_LONGEST_SENTENCE_IN_TOKENS = 160
+# A faulty sentence of this many tokens is tried again in halves. Halves lose context, and samples seldom mend a long one.
+_SHORTEST_TO_DIVIDE = 24
+_MENDED_BY_SAMPLES = {"placeholder", "lost_letters"}
 
 _Decoded = TypeVar("_Decoded", bound=Hypothesis)
 Candidates = Callable[[Sequence[str], Search], Sequence[Sequence["Candidate"]]]
@@ -44,6 +46,10 @@ class Job:
     texts: Sequence[str]
     is_html: bool = False
     alternatives: int = 0
+    ignored_tags: frozenset[str] = frozenset()
+    """The names of elements whose content stays as it is."""
+    joins_lines: bool = False
+    """Whether a line break in plain text is a space, as it is in HTML."""
     documents: list[Document] = field(default_factory=list)
     waiting: deque[Attempt] = field(default_factory=deque)
     """The caller takes these, decodes them, and passes each to `check`."""
@@ -53,69 +59,86 @@ class Job:
 
     def prepare(self, codec: Codec, search: Search) -> Iterator[None]:
         """Segments the texts and fills `waiting`. It yields after each sentence, so that other jobs can go on."""
-        self.documents = [Document(text, codec.card.languages, self.is_html) for text in self.texts]
+        self._codec, self._segmenter = codec, Segmenter(codec, self.joins_lines)
+        self._checks = Checks(codec.card.languages)
+        self._divided: list[tuple[Sentence, Document]] = []
+        sources = (mark_ignored(text, self.ignored_tags) for text in self.texts)
+        self.documents = [Document(source, codec.card.languages, self.is_html) for source in sources]
         self.waiting, self.sentences, self.open_sentences = deque(), 0, 0
         if self.alternatives >= search.candidates:
             search = with_beams(search, self.alternatives + 1)
         lengths: dict[Sentence, int] = {}
-        for sentence in segment(self.documents, codec):
-            if sentence:
-                lengths[sentence] = len(codec.encode_sources([sentence.source])[0])
-            yield
+        for document in self.documents:
+            for sentence in self._segmenter.segment(document):
+                if sentence:
+                    lengths[sentence] = self._tokens(sentence)
+                yield
         # Neighbours of like length waste the least, and the longest should not be left to finish alone.
         self.waiting.extend(Attempt(each, search) for each in sorted(lengths, key=lambda each: -lengths[each]))
         self.sentences = self.open_sentences = len(lengths)
 
     def check(
-        self, attempt: Attempt, decoded: Sequence[_Decoded], text_of: Callable[[_Decoded], str], keep_all: bool = False
+        self,
+        attempt: Attempt,
+        decoded: Sequence[_Decoded],
+        render: Callable[[str, _Decoded], "Candidate"],
+        keep_all: bool = False,
     ) -> bool:
-        """Takes an attempt's output and returns whether its sentence is done. If not, a retry is now waiting."""
+        """Takes an attempt's output, and returns whether its sentence needs no more. Any retry is then waiting."""
+        sentence = attempt.sentence
         if attempt.search.method == "sample":
             decoded = sorted(decoded, key=lambda hypothesis: -fmean(hypothesis.logprobs))
         # A generator, since the first candidate usually has no fault, and the others then need no text.
-        candidates = ((text_of(hypothesis), hypothesis.finished) for hypothesis in decoded)
-        attempt.sentence.add_candidates(candidates, keep_all or self.alternatives > 0)
-        if attempt.sentence.fault and not attempt.is_retry:
-            self.waiting.appendleft(Attempt(attempt.sentence, retry_search(attempt.search), is_retry=True))
-            return False
-        self.open_sentences -= 1
-        return True
+        checked = (self._checked(sentence, render(sentence.source, hypothesis)) for hypothesis in decoded)
+        sentence.add_candidates(checked, keep_all or self.alternatives > 0)
+        retries = self._retries(attempt) if sentence.faults and not attempt.is_retry else []
+        self.waiting.extendleft(retries)
+        self.sentences += max(0, len(retries) - 1)
+        self.open_sentences += len(retries) - 1
+        return not any(retry.is_retry for retry in retries)
 
     def translations(self) -> list[Translation]:
+        # The latest first, as a half can have been divided in its turn.
+        while self._divided:
+            sentence, halves = self._divided.pop()
+            faults = [flag.fault for flag in halves.flags()] + self._checks.faults(sentence.source, halves.text())
+            sentence.add_candidates([(halves.text(), worst_first(faults))])
         return [document.translation(self.alternatives) for document in self.documents]
+
+    def _checked(self, sentence: Sentence, candidate: "Candidate") -> tuple[str, list[Fault]]:
+        text = escape_words(candidate.text, sentence.source) if sentence.is_html else candidate.text
+        faults = self._checks.faults(sentence.source, text, candidate.finished)
+        return text, faults if candidate.is_intact or "empty" in faults else worst_first([*faults, "placeholder"])
+
+    def _retries(self, attempt: Attempt) -> list[Attempt]:
+        """Gives another way to a faulty sentence's translation: its halves if it is long, and otherwise samples."""
+        sentence = attempt.sentence
+        if self._tokens(sentence) >= _SHORTEST_TO_DIVIDE and not _MENDED_BY_SAMPLES.issuperset(sentence.faults):
+            halves, pieces = self._segmenter.divide(sentence)
+            if pieces:
+                self._divided.append((sentence, halves))
+                return [Attempt(piece, attempt.search) for piece in pieces]
+        return [Attempt(sentence, retry_search(attempt.search), is_retry=True)]
+
+    def _tokens(self, sentence: Sentence) -> int:
+        return len(self._codec.encode_sources([sentence.source])[0]) - self._codec.prompt_tokens
 
 
 def translate_texts(texts: Sequence[str], codec: Codec, search: Search, candidates: Candidates) -> list[str]:
-    """Runs a job with one call of `candidates` for all its sentences, and one more for the retries."""
-    job = Job(texts)
+    return [translation.text for translation in run_in_batches(Job(texts), codec, search, candidates)]
+
+
+def run_in_batches(job: Job, codec: Codec, search: Search, candidates: Candidates) -> list[Translation]:
+    """Runs a job with one call of `candidates` for all its sentences, and a few more for the retries."""
     list(job.prepare(codec, search))
-    while attempts := list(job.waiting):
-        job.waiting.clear()
-        results = candidates([attempt.sentence.masked.text for attempt in attempts], attempts[0].search)
+    while job.waiting:
+        search = job.waiting[0].search
+        attempts = [attempt for attempt in job.waiting if attempt.search == search]
+        job.waiting = deque(attempt for attempt in job.waiting if attempt.search != search)
+        results = candidates([attempt.sentence.source for attempt in attempts], search)
         for attempt, decoded in zip(attempts, results, strict=True):
-            job.check(attempt, decoded, lambda candidate: candidate.text)
-    return [translation.text for translation in job.translations()]
-
-
-def segment(documents: Iterable[Document], codec: Codec) -> Iterator[Sentence | None]:
-    """Fills in the documents' sentences. For each it yields the sentence, or None if the model need not see it."""
-    limit = min(_LONGEST_SENTENCE_IN_TOKENS, codec.max_tokens // 2)
-
-    def fits(sentence: str) -> bool:
-        is_short = len(sentence.encode(errors="replace")) < limit
-        return is_short or len(codec.encode_sources([sentence])[0]) - codec.prompt_tokens <= limit
-
-    known: dict[str, Sentence] = {}
-    for document in documents:
-        for start, end in sentence_spans(document.text, document.languages.source, fits, document.is_html):
-            source = read_entities(document.text[start:end]) if document.is_html else document.text[start:end]
-            if is_new := source not in known:
-                known[source] = Sentence(source, codec.masker.mask(source))
-            sentence = known[source]
-            document.sentences.append((start, end, sentence))
-            if not sentence.masked.has_words and has_words(PROTECTED.sub("", source)):
-                sentence.fault = "unreadable"
-            yield sentence if is_new and sentence.masked.has_words else None
+            job.check(attempt, decoded, lambda _, candidate: candidate)
+    return job.translations()
 
 
 def retry_search(search: Search) -> Search:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -16,15 +17,20 @@ from rlmt.models.codec import Codec
 from rlmt.models.frozen import FrozenModel
 from rlmt.models.loading import load_family
 from rlmt.models.types import Weights
+from rlmt.text.alignment import Attention
 
 Seed = tuple[int, ...]
+_PHRASE_SEARCH = Search(candidates=1, max_length_ratio=1.5)
+# More are translated again less often, and take more memory.
+_REMEMBERED_PHRASES = 20_000
 
 
 @dataclass(frozen=True)
 class Candidate(Hypothesis):
-    """A hypothesis and its text, with the protected parts put back."""
-
     text: str
+    """As the user reads it, with the source's tags and placeholders."""
+    is_intact: bool = True
+    """Whether the model itself wrote each placeholder once. If not, its place in `text` is a guess."""
 
 
 def _own_decoder(codec: Codec, precision: str) -> Engine:
@@ -43,9 +49,11 @@ class Translator:
     ) -> None:
         self.card, self.codec = card, Codec(card)
         self.decoder = engine(self.codec, precision)
+        self._phrases: dict[str, str] = {}
 
     def load(self, weights: Weights) -> None:
         self.decoder.load(weights)
+        self._phrases = {}
 
     def candidates(
         self, sentences: Sequence[str], search: Search, seeds: Sequence[Seed] | None = None
@@ -55,16 +63,52 @@ class Translator:
         return [self._with_text(sentence, hypotheses) for sentence, hypotheses in zip(sentences, results, strict=True)]
 
     def requests(self, sentences: Sequence[str], search: Search, seeds: Sequence[Seed] | None = None) -> list[Request]:
-        sources, requests = self.codec.encode_sources(sentences), []
-        for ids, seed in zip(sources, seeds or [(0,)] * len(sources), strict=True):
-            limit = int(search.max_length_ratio * (len(ids) - self.codec.prompt_tokens)) + 16
-            requests.append(Request(ids, search, min(limit, self.codec.max_tokens), seed))
-        return requests
+        """Encodes sentences for the decoder. Their tagged phrases are translated at once, all in one batch."""
+        masked = [self.codec.masker.mask(sentence) for sentence in sentences]
+        self._translate_phrases([phrase for each in masked for phrase in each.phrases])
+        return self._requests(sentences, search, seeds)
 
-    def _with_text(self, sentence: str, hypotheses: Sequence[Hypothesis]) -> list[Candidate]:
-        masked = self.codec.masker.mask(sentence)
-        texts = self.codec.decode([hypothesis.tokens for hypothesis in hypotheses])
+    def render(self, sentence: str, hypotheses: Sequence[Hypothesis]) -> list[Candidate]:
+        """Turns a sentence's hypotheses into text, and puts back all that the model did not see."""
+        masked, outputs = self.codec.masker.mask(sentence), [hypothesis.tokens for hypothesis in hypotheses]
+        phrases, texts = self._translate_phrases(masked.phrases), self.codec.decode(outputs)
+        attentions = (masked.has_marks and self._attention(sentence, masked.text, outputs)) or [None] * len(outputs)
         return [
-            Candidate(hypothesis.tokens, hypothesis.logprobs, hypothesis.finished, masked.restore(text))
-            for hypothesis, text in zip(hypotheses, texts, strict=True)
+            Candidate(
+                each.tokens,
+                each.logprobs,
+                each.finished,
+                masked.restore(text, attention, phrases),
+                masked.is_intact(text),
+            )
+            for each, text, attention in zip(hypotheses, texts, attentions, strict=True)
+        ]
+
+    def _requests(self, sentences: Sequence[str], search: Search, seeds: Sequence[Seed] | None = None) -> list[Request]:
+        def limit(source: Sequence[int]) -> int:
+            return min(
+                self.codec.max_tokens, int(search.max_length_ratio * (len(source) - self.codec.prompt_tokens)) + 16
+            )
+
+        return [
+            Request(ids, search, limit(ids), seed)
+            for ids, seed in zip(self.codec.encode_sources(sentences), seeds or [(0,)] * len(sentences), strict=True)
+        ]
+
+    def _translate_phrases(self, phrases: Sequence[str]) -> dict[str, str]:
+        """Translates tagged phrases on their own, which tells what to look for in a sentence's translation."""
+        known = self._phrases = self._phrases if len(self._phrases) < _REMEMBERED_PHRASES else {}
+        if new := [phrase for phrase in dict.fromkeys(phrases) if phrase not in known]:
+            results = self.decoder.sibling().generate(self._requests(new, _PHRASE_SEARCH))
+            known.update(zip(new, self.codec.decode([best.tokens for best, *_ in results]), strict=True))
+        return {phrase: known[phrase] for phrase in phrases}
+
+    def _attention(self, sentence: str, masked: str, outputs: Sequence[Sequence[int]]) -> list[Any] | None:
+        [source], lengths = self.codec.encode_sources([sentence]), self.codec.token_lengths
+        own = self.codec.text_tokens(masked, source)
+        if own is None or (matrices := self.decoder.attention(source, outputs)) is None:
+            return None
+        return [
+            Attention(matrix[:, own], lengths(output), lengths(source[own]))
+            for matrix, output in zip(matrices, outputs, strict=True)
         ]

@@ -1,0 +1,106 @@
+"""Finds the words of a translation that stand for given words of its source."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import regex
+
+from rlmt.text.patterns import UNSPACED
+
+Span = tuple[int, int]
+"""Words, from the first to one after the last."""
+
+# Letters and digits are apart, so that `CO<sub>2</sub>` has a word to tag.
+_WORD = regex.compile(rf"ZX\d++|{UNSPACED}\p{{M}}*+|(?:(?!{UNSPACED})[\p{{L}}\p{{M}}])++|\d++|\S")
+# These were chosen on tagged English and German text. The first weighs a span's likeness to the phrase against its
+# attention: more finds terms more surely, and takes the wrong one of two like words more often.
+_LIKENESS = 1.0
+_SHARPNESS = 2.0
+# Without attention: how far, as a share of the sentence, a word is expected to move.
+_MOVE = 0.15
+_SAME_WORD = 1.0
+
+
+@dataclass(frozen=True)
+class Attention:
+    """A model's attention to the source as it wrote a translation."""
+
+    weights: np.ndarray
+    """[target tokens, source tokens]."""
+    target_lengths: Sequence[int]
+    source_lengths: Sequence[int]
+    """Each token's characters, without spaces."""
+
+
+def word_spans(text: str) -> np.ndarray:
+    """Gives each word's start and end in the text, [words, 2]. A punctuation mark is a word."""
+    return np.array([word.span() for word in _WORD.finditer(text)], dtype=np.int64).reshape(-1, 2)
+
+
+class Alignment:
+    """Holds how strongly each word of a translation belongs to each word of its source. Both must have words."""
+
+    def __init__(self, source: str, target: str, attention: Attention | None = None) -> None:
+        self.source_spans, self.target_spans = word_spans(source), word_spans(target)
+        sources = np.array([source[start:end].lower() for start, end in self.source_spans])
+        self._targets = [target[start:end].lower() for start, end in self.target_spans]
+        places = [(np.arange(len(words)) + 0.5) / len(words) for words in (self._targets, sources)]
+        nearness = 1 / (1 + ((places[0][:, None] - places[1]) / _MOVE) ** 2)
+        if attention:
+            rows = _shares(self.target_spans, attention.target_lengths)
+            columns = _shares(self.source_spans, attention.source_lengths)
+            weights = rows @ attention.weights @ columns.T / (rows.sum(1, keepdims=True) + 1e-9)
+        else:
+            weights = nearness / nearness.sum(1, keepdims=True)
+        # A word that was copied is its own translation.
+        same = np.array(self._targets)[:, None] == sources
+        weights = (weights + _SAME_WORD * same * nearness * weights.max(1, keepdims=True) + 1e-9) ** _SHARPNESS
+        self._by_target, self._by_source = weights / weights.sum(1, keepdims=True), weights / weights.sum(0)
+
+    def scores(self, span: Span, phrases: Sequence[str]) -> np.ndarray:
+        """Scores every span of the translation as the translation of the source's `span`, at [first, one after last].
+
+        `phrases` are what it may look like. Spans without a letter or digit score low, and empty ones minus infinity.
+        """
+        count = _sums(np.ones(len(self._targets)))
+        precision = _sums(self._by_target[:, slice(*span)].sum(1)) / count.clip(min=1)
+        recall = _sums(self._by_source[:, slice(*span)].mean(1))
+        scores = 2 * precision * recall / (precision + recall).clip(min=1e-9)
+        scores += _LIKENESS * np.max([self._likeness(phrase) for phrase in phrases], axis=0)
+        has_content = _sums(np.array([word[0].isalnum() for word in self._targets])) > 0
+        wants_content = any(map(str.isalnum, phrases[0]))
+        return np.where(count > 0, scores - 5 * (wants_content & ~has_content), -np.inf)
+
+    def gap(self, source_gap: int) -> int:
+        """Gives the gap between the translation's words that best matches the one before this word of the source."""
+        if source_gap in (0, len(self.source_spans)):
+            return source_gap and len(self._targets)
+        from_after = self._by_target[:, source_gap:].sum(1)
+        return int(np.append(0, np.cumsum(from_after - 0.5)).argmin())
+
+    def _likeness(self, phrase: str) -> np.ndarray:
+        """Gives each span's Dice coefficient with the phrase, over the character trigrams of their words."""
+        wanted = [gram for word in _WORD.findall(phrase.lower()) for gram in _trigrams(word)]
+        known, grams = set(wanted), [_trigrams(word) for word in self._targets]
+        shared = _sums(np.array([sum(gram in known for gram in each) for each in grams])).clip(max=len(wanted))
+        return 2 * shared / (_sums(np.array([len(each) for each in grams])) + len(wanted)).clip(min=1)
+
+
+def _trigrams(word: str) -> list[str]:
+    return [f" {word} "[start : start + 3] for start in range(len(word))]
+
+
+def _sums(values: np.ndarray) -> np.ndarray:
+    """Sums [words] over every span: [first, one after last]."""
+    totals = np.append(0.0, np.cumsum(values))
+    return totals - totals[:, None]
+
+
+def _shares(spans: np.ndarray, token_lengths: Sequence[int]) -> np.ndarray:
+    """Gives the share of each token that lies in each word, [words, tokens], by counting characters."""
+    words, tokens = np.append(0, np.cumsum(spans[:, 1] - spans[:, 0])), np.append(0, np.cumsum(token_lengths))
+    # Normalisation can change a text's length a little.
+    tokens = tokens * words[-1] / max(tokens[-1], 1)
+    overlap = np.minimum(words[1:, None], tokens[1:]) - np.maximum(words[:-1, None], tokens[:-1])
+    return overlap.clip(min=0) / np.diff(tokens).clip(min=1e-9)
