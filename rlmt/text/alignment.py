@@ -13,13 +13,15 @@ Span = tuple[int, int]
 
 # Letters and digits are apart, so that `CO<sub>2</sub>` has a word to tag.
 _WORD = regex.compile(rf"ZX\d++|{UNSPACED}\p{{M}}*+|(?:(?!{UNSPACED})[\p{{L}}\p{{M}}])++|\d++|\S")
-# These were chosen on tagged English and German text. The first weighs a span's likeness to the phrase against its
-# attention: more finds terms more surely, and takes the wrong one of two like words more often.
-_LIKENESS = 1.0
-_SHARPNESS = 2.0
+# The weights below were chosen on tagged English and German text. Each is set against attention, which counts up to 1.
+# Likeness to the phrase: more finds terms more surely, and takes the wrong one of two like words more often.
+_LIKENESS = 1.5
+# More words than the phrase has: more keeps an article out, and cuts a longer translation short.
+_EXTRA_WORDS = 0.6
+# Punctuation at an end where the phrase has none.
+_STRAY_SIGN = 0.5
 # Without attention: how far, as a share of the sentence, a word is expected to move.
 _MOVE = 0.15
-_SAME_WORD = 1.0
 
 
 @dataclass(frozen=True)
@@ -43,19 +45,16 @@ class Alignment:
 
     def __init__(self, source: str, target: str, attention: Attention | None = None) -> None:
         self.source_spans, self.target_spans = word_spans(source), word_spans(target)
-        sources = np.array([source[start:end].lower() for start, end in self.source_spans])
         self._targets = [target[start:end].lower() for start, end in self.target_spans]
-        places = [(np.arange(len(words)) + 0.5) / len(words) for words in (self._targets, sources)]
-        nearness = 1 / (1 + ((places[0][:, None] - places[1]) / _MOVE) ** 2)
         if attention:
             rows = _shares(self.target_spans, attention.target_lengths)
             columns = _shares(self.source_spans, attention.source_lengths)
             weights = rows @ attention.weights @ columns.T / (rows.sum(1, keepdims=True) + 1e-9)
         else:
-            weights = nearness / nearness.sum(1, keepdims=True)
-        # A word that was copied is its own translation.
-        same = np.array(self._targets)[:, None] == sources
-        weights = (weights + _SAME_WORD * same * nearness * weights.max(1, keepdims=True) + 1e-9) ** _SHARPNESS
+            places = [(np.arange(len(spans)) + 0.5) / len(spans) for spans in (self.target_spans, self.source_spans)]
+            weights = 1 / (1 + ((places[0][:, None] - places[1]) / _MOVE) ** 2)
+        # Squared, so that the thin attention that every word gets counts for little.
+        weights = (weights + 1e-9) ** 2
         self._by_target, self._by_source = weights / weights.sum(1, keepdims=True), weights / weights.sum(0)
 
     def scores(self, span: Span, phrases: Sequence[str]) -> np.ndarray:
@@ -68,9 +67,14 @@ class Alignment:
         recall = _sums(self._by_source[:, slice(*span)].mean(1))
         scores = 2 * precision * recall / (precision + recall).clip(min=1e-9)
         scores += _LIKENESS * np.max([self._likeness(phrase) for phrase in phrases], axis=0)
-        has_content = _sums(np.array([word[0].isalnum() for word in self._targets])) > 0
-        wants_content = any(map(str.isalnum, phrases[0]))
-        return np.where(count > 0, scores - 5 * (wants_content & ~has_content), -np.inf)
+        # Attention spreads onto an article or a hyphen beside the phrase.
+        expected = (span[1] - span[0]) * max(1, len(self._targets) / len(self.source_spans))
+        scores -= _EXTRA_WORDS * np.log(count.clip(min=1) / expected).clip(min=0)
+        is_sign = np.array([not word[0].isalnum() for word in self._targets])
+        scores[:-1] -= _STRAY_SIGN * (is_sign & phrases[0][0].isalnum())[:, None]
+        scores[:, 1:] -= _STRAY_SIGN * (is_sign & phrases[0][-1].isalnum())
+        is_blank = (_sums(~is_sign) == 0) & any(map(str.isalnum, phrases[0]))
+        return np.where(count > 0, scores - 10 * is_blank, -np.inf)
 
     def gap(self, source_gap: int) -> int:
         """Gives the gap between the translation's words that best matches the one before this word of the source."""

@@ -116,10 +116,10 @@ def _best_span(scores: np.ndarray, element: _Element, low: int, high: int, taken
     """Chooses among the words from `low` to `high`. If all are taken, it shares one with another element."""
     used = np.append(0, np.cumsum(taken[low:high]))
     lengths = np.arange(len(used)) - np.arange(len(used))[:, None]
-    scores = scores[low : high + 1, low : high + 1] - np.where(used > used[:, None], np.where(lengths > 1, 20, 10), 0)
+    scores = scores[low : high + 1, low : high + 1] - np.where(used > used[:, None], np.where(lengths > 1, 40, 20), 0)
     # A tag whose partner is in another sentence reaches to that end of this one.
-    scores[1:] -= 0 if element.opening else 40
-    scores[:, :-1] -= 0 if element.closing else 40
+    scores[1:] -= 0 if element.opening else 80
+    scores[:, :-1] -= 0 if element.closing else 80
     first, stop = np.unravel_index(scores.argmax(), scores.shape)
     return low + int(first), low + int(stop)
 

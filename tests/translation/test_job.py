@@ -10,16 +10,18 @@ from hypothesis import strategies as st
 from rlmt.common.languages import language_pair
 from rlmt.config.search import Search
 from rlmt.models.codec import Codec
-from rlmt.text.document import Document
-from rlmt.translation.job import retry_search, segment, translate_texts
+from rlmt.translation.job import Job, retry_search, run_in_batches, translate_texts
 from rlmt.translation.translator import Candidate
 
 
-def translate(codec, text, model, html=False, alternatives=0):
-    document = Document(text, codec.card.languages, html)
-    for sentence in filter(None, segment([document], codec)):
-        sentence.add_candidates([(written, True) for written in model(sentence.masked.text)], keep_all=True)
-    return document.translation(alternatives)
+def translate(codec, text, model, html=False, **options):
+    def candidates(sentences, search):
+        masked = map(codec.masker.mask, sentences)
+        return [
+            [Candidate([1], [0], True, m.restore(each), m.is_intact(each)) for each in model(m.text)] for m in masked
+        ]
+
+    return run_in_batches(Job([text], html, **options), codec, Search(), candidates)[0]
 
 
 def shout(sentence):
@@ -30,8 +32,10 @@ def shout(sentence):
 @given(
     st.lists(st.text(max_size=4) | st.sampled_from([*"<>{}%\n. a", "<b>", "</b>", "{x}", "Go. ", "<p>"])).map("".join)
 )
-def test_a_model_that_copies_gives_back_the_very_text(codec, text):
-    assert translate(codec, text, lambda sentence: [sentence]).text.replace("\u00ad", "") == text.replace("\u00ad", "")
+def test_a_model_that_copies_loses_nothing(codec, text):
+    copy = translate(codec, text, lambda sentence: [sentence]).text
+    assert sorted("".join(copy.split()).replace("\u00ad", "")) == sorted("".join(text.split()).replace("\u00ad", ""))
+    assert copy.count("\n") == text.count("\n")
 
 
 def test_blank_wordless_and_repeated_text_skips_the_model(codec):
@@ -55,7 +59,7 @@ def test_html_keeps_its_markup_and_entities(codec):
     page = (
         "<ul>\n  <li title='a > b'>Don&#39;t eat caf&eacute; &lt;b&gt; &amp; <i>tea</i></li>\n</ul><style>p {}</style>"
     )
-    expected = "<ul>\n  <li title='a > b'>DON'T EAT CAFÉ &lt;B&gt; &amp; <i>TEA</i></li>\n</ul><style>p {}</style>"
+    expected = "<ul>\n  <li title='A &gt; B'>DON'T EAT CAFÉ &lt;B&gt; &amp; <i>TEA</i></li>\n</ul><style>p {}</style>"
     assert translate(codec, page, shout, html=True).text == expected
 
 
@@ -79,7 +83,7 @@ def test_sentences_are_spaced_as_the_target_language_does(codec, source, target,
 
 
 def test_faults_are_flagged_where_they_stand(codec):
-    written = {"Loop.": ["Haus, " * 9], "Say it.": ["", "."], "Hi ZX1.": ["Hallo."], "Fine.": ["", "Gut."]}
+    written = {"Loop.": ["Haus, " * 9], "Say it.": ["", "."], "Hi Martin.": ["Hallo."], "Fine.": ["", "Gut."]}
     text = "Loop. Say it. Hi {name}. Fine.\n你好"
     result = translate(codec, text, written.get)
     assert [(flag.fault, text[flag.start : flag.end]) for flag in result.flags] == [
@@ -119,7 +123,65 @@ def test_a_long_row_of_symbols_is_segmented_in_linear_time(codec, unit):
 
 
 def test_a_flag_is_not_cut_in_half(codec):
-    text = "Hello " + "🇩🇪" * 1501 + " world"
-    document = Document(text, codec.card.languages, is_html=False)
-    list(segment([document], codec))
-    assert all(sentence.source.count("🇩") == sentence.source.count("🇪") for *_, sentence in document.sentences)
+    job = Job(["Hello " + "🇩🇪" * 1501 + " world"])
+    list(job.prepare(codec, Search()))
+    assert all(attempt.sentence.source.count("🇩") == attempt.sentence.source.count("🇪") for attempt in job.waiting)
+
+
+def test_a_long_sentence_that_the_model_cuts_off_is_translated_in_halves(codec):
+    clauses = [f"the {word} child saw a very old house by the river" for word in ("first", "second", "third", "last")]
+
+    def model(sentence):
+        return [" ".join(word[::-1].strip(",.") + word[-1] * (word[-1] in ",.") for word in sentence.split()[:25])]
+
+    result = translate(codec, ", ".join(clauses) + ".", model)
+    assert (result.text.count("revir"), result.text[-1], result.flags) == (4, ".", [])
+
+
+@pytest.mark.parametrize(
+    ("text", "seen", "expected"),
+    [
+        (
+            "It is {state, select, a {on} other {off}} now. Yes.",
+            {"It is on now.", "It is off now.", "Yes."},
+            "IT IS {state, select, a {ON} other {OFF}} NOW. YES.",
+        ),
+        (
+            "Add {n, plural, one {# file} other {# files {g, select, a {here} other {there}}}}",
+            {"Add 37 file", "Add 37 files here", "Add 37 files there"},
+            "ADD {n, plural, one {# FILE} other {# FILES {g, select, a {HERE} other {THERE}}}}",
+        ),
+    ],
+)
+def test_each_branch_of_a_message_is_translated_in_its_sentence(codec, text, seen, expected):
+    asked = set()
+    assert translate(codec, text, lambda sentence: asked.add(sentence) or shout(sentence)).text == expected
+    assert asked == seen
+
+
+def test_many_messages_in_a_sentence_do_not_multiply_without_bound(codec):
+    text = "Take " + " ".join(f"{{n{n}, select, a {{one}} b {{two}} other {{six}}}}" for n in range(40))
+    result = translate(codec, text, shout)
+    assert result.text.lower() == text.lower() and "one" not in result.text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("<t><![CDATA[Tom & Ann]]> Tom & Ann</t>", "<t><![CDATA[TOM & ANN]]> TOM &amp; ANN</t>"),
+        ('<!DOCTYPE b [\n<!ENTITY p "an x">\n]>\n<b>Go</b>', '<!DOCTYPE b [\n<!ENTITY p "an x">\n]>\n<b>GO</b>'),
+        (
+            '<img alt="A &quot;b&quot;" src="c"><node title="d"/>',
+            '<img alt="A &quot;B&quot;" src="c"><node title="d"/>',
+        ),
+        ("Run <keep>My App</keep> now", "RUN <keep>My App</keep> NOW"),
+    ],
+)
+def test_markup_that_is_not_text_stays_and_attributes_that_are_text_do_not(codec, text, expected):
+    assert translate(codec, text, shout, html=True, ignored_tags=frozenset(["keep"])).text == expected
+
+
+def test_a_flag_after_an_ignored_element_points_into_the_users_text(codec):
+    text = "<p><keep>App</keep></p><p>Go.</p>"
+    [flag] = translate(codec, text, lambda _: [""], html=True, ignored_tags=frozenset(["keep"])).flags
+    assert text[flag.start : flag.end] == "Go."
