@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from rlmt.common.errors import UserError
+from rlmt.text.sentences import Fences
 from rlmt.translation.job import Job
 from rlmt.translation.service import ServedModel
 
@@ -79,16 +80,19 @@ def run(arguments: argparse.Namespace) -> None:
         is_file = stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
         if is_file and any(os.path.sameopenfile(stream.fileno(), out) for out in (1, 2)):
             raise UserError(f"{name} is also the output: write the translation to another file")
-        translator = None
+        translator, fences = None, Fences()
         for first, lines in _blocks(stream, name):
             # Only now, so that a file in another encoding is refused at once.
             from rlmt.cli.display import Display
             from rlmt.translation.engine import TextTranslator
 
             translator = translator or TextTranslator(model)
+            # Each line is a text of its own, which cannot know of a code block around it.
+            prose = ["" if fences.is_code(line) else line for line in lines]
             with Display() as display:
-                translations = translator.run(Job(lines), display)
-            sys.stdout.buffer.write("".join(translation.text for translation in translations).encode())
+                translations = translator.run(Job(prose), display)
+            texts = (translation.text or line for translation, line in zip(translations, lines, strict=True))
+            sys.stdout.buffer.write("".join(texts).encode())
             sys.stdout.buffer.flush()
             for number, translation in enumerate(translations, first):
                 for flag in translation.flags:

@@ -33,6 +33,12 @@ def uses_full_width(language: str) -> bool:
     return script(language) in ("Hans", "Hant", "Jpan")
 
 
+@cache
+def is_unspaced(language: str) -> bool:
+    """Returns whether the language puts no spaces between its words."""
+    return uses_full_width(language) or script(language) in ("Thai", "Laoo", "Khmr", "Mymr")
+
+
 def _widen(match: regex.Match[str]) -> str:
     return "……" if match["mark"].startswith(".") else match["mark"].translate(_FULL_WIDTH)
 

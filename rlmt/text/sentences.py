@@ -8,6 +8,7 @@ import regex
 import sentencex
 
 from rlmt.common.languages import LanguagePair, base_language
+from rlmt.text.forms import is_unspaced
 from rlmt.text.patterns import PROTECTED, ends_sentence, has_words
 
 Span = tuple[int, int]
@@ -18,7 +19,19 @@ _NO_MARKERS = dict.fromkeys(map(ord, (_OPENING, _CLOSING, _VALUE, _CONTINUED)), 
 _COUNTRY_FLAG = regex.compile(r"\p{Regional_Indicator}{2}")
 
 _LINE = regex.compile(r"[^\t\n-\r\x1c-\x1f\x85\u2028\u2029]++")
-_WRAPPED_LINE = regex.compile(rf"(?<=[\w,][{_CLOSING}{_CONTINUED}]*)(?=[^\S\n]*+\n[^\S\n]*+\p{{Ll}})\s++")
+_END = "\x1f"  # Stands in the shape for what no sentence runs across.
+_AS_SPACES = str.maketrans("\t\n\r\f", "    ")
+# Two lines that are each a whole element are entries of a menu or of an XML file, unless the second goes on a sentence.
+_BETWEEN_ELEMENTS = regex.compile(
+    rf"(?m)\n(?<=^[^\S\n]*{_OPENING}.*{_CLOSING}{_CONTINUED}*[^\S\n]*\n)"
+    rf"(?=[^\S\n]*+{_OPENING}[{_OPENING}{_CONTINUED}]*+\p{{Lu}}.*{_CLOSING}{_CONTINUED}*+[^\S\n]*+$)"
+)
+# A lone bar before a small letter is part of a sentence: "Type | to pipe".
+_SEPARATOR = regex.compile(
+    r"｜|(?P<bar>[|•·])(?<!\S.)(?=\s)(?:(?!\s++\p{Ll})|(?=.{0,80} (?P=bar)(?!\S))|(?<=(?P=bar) .{1,80}))"
+)
+# A longer row of tildes with no language's name is more often a rule under a heading.
+_FENCE = regex.compile(r"[\s>\ufeff]*+(?P<fence>`{3,}+(?!.*`)|~~~(?!~)|~{4,}+(?= ?\w))(?P<info>.*)")
 _BULLETS = regex.compile(r"\ufeff?(?:\s*+[-*+•·▪◦>#]++(?=\s))*+\s*+")
 _LIST_NUMBER = regex.compile(r"(?:\d{1,3}[.)]\s++)?")
 # The splitter keeps a quotation or a bracket in one piece, and a model would translate only its first sentence.
@@ -27,6 +40,16 @@ _VALUES = regex.compile(f"[{_VALUE}{_CONTINUED}]")
 _CLOSERS = regex.compile(rf"""(?:[\p{{Pe}}”’{_CLOSING}{_CONTINUED}]|["'“‘«»‹›]++(?!\w)|\s++[»{_CLOSING}](?!\w))*+""")
 _GOES_ON = regex.compile(r"\s*+[\p{Ll},;:]")
 
+# Before a number, the splitter takes these words for abbreviations: "bus no. 5", but "He said no. 5 people left."
+# In German it ends no sentence before a number, though few abbreviations are long.
+_STOP_AFTER_WORD = {
+    "en": regex.compile(
+        r"\.(?:(?<=(?:,|\b(?:sa(?:id|ys?|ying)|vot(?:ed?|es|ing)|answer(?:ed|s| is| was)?|replied|yes or)) +[Nn]o\.)"
+        r"|(?<=\b(?:no|art|fig)\.)(?= \d[\d,.%]*+ (?:of (?:them|us|you)|percent|people|(?:wo)?men|children|more|other"
+        r"|(?!(?:wa|ha|doe|goe|say|show|state|run|leave|stop)s\b)\p{Ll}{2,}s)\b)|(?<=\bill\.)) \w"
+    ),
+    "de": regex.compile(r"[.!?](?<=[!?]|\bso\.|\p{Ll}{6}\.) \d"),
+}
 _DOTTED_ORDINALS = frozenset("bs cs da de et fi fo hr hu is lv nb nn no pl sk sl sr tr".split())  # noqa: SIM905
 _AFTER_ORDINAL = regex.compile(r"(?<=(?<![^\s(])\d\d?\.)")
 # Thai, Lao, Khmer and Burmese may end a sentence with a mere space, as they end a clause. Such ends are guessed only
@@ -54,9 +77,29 @@ _SAFEST_FIRST = [
 ]
 
 
-def sentence_spans(text: str, language: str, fits: Callable[[str], bool], html: bool = False) -> Iterator[Span]:
-    """Yields each sentence's span. One that `fits` rejects is divided, at the safest places, until its pieces fit."""
-    shape, language = _shape(text, html), base_language(language)
+class Fences:
+    """Follows Markdown's fenced code blocks through a text, line by line."""
+
+    def __init__(self) -> None:
+        self._open = ""
+
+    def is_code(self, line: str) -> bool:
+        """Takes the next line, and returns whether it is a fence or stands between two."""
+        if not self._open:
+            self._open = match["fence"] if (match := _FENCE.match(line)) else ""
+            return bool(self._open)
+        marks = line.lstrip(" \t>").rstrip()
+        if marks.startswith(self._open) and not marks.strip(self._open):
+            self._open = ""
+        return True
+
+
+def sentence_spans(text: str, language: str, fits: Callable[[str], bool], unwrap: bool = False) -> Iterator[Span]:
+    """Yields each sentence's span. One that `fits` rejects is divided, at the safest places, until its pieces fit.
+
+    With `unwrap` a line break is a space, as it is in HTML. Otherwise it ends a sentence.
+    """
+    shape, language = _shape(text, unwrap), base_language(language)
     for line in _LINE.finditer(shape):
         start = _skip(_BULLETS, shape, line.start(), line.end())
         if language not in _DOTTED_ORDINALS:
@@ -64,6 +107,18 @@ def sentence_spans(text: str, language: str, fits: Callable[[str], bool], html: 
         cuts = map(start.__add__, _cuts(shape[start : line.end()], language))
         for span in itertools.pairwise(itertools.chain([start], cuts, [line.end()])):
             yield from _fitting(text, shape, span, fits)
+
+
+def halves(text: str, language: str) -> list[Span]:
+    """Divides one sentence at its safest place near the middle. A single word stays whole, as one span."""
+    shape = _shape(text, unwrap=True)
+    # Only scripts without spaces may be cut between two letters.
+    places = _SAFEST_FIRST[: -1 if is_unspaced(language) else -2]
+    if cut := _safest_cut(shape, (0, len(text)), places):
+        spans = [_trimmed(shape, span) for span in ((0, cut), (cut, len(text)))]
+        if all(has_words(shape[start:end]) for start, end in spans):
+            return spans
+    return [(0, len(text))]
 
 
 def sentence_pairs(source: str, translation: str, languages: LanguagePair) -> list[tuple[str, str]]:
@@ -82,24 +137,28 @@ def _skip(pattern: regex.Pattern[str], shape: str, start: int, end: int) -> int:
     return match.end() if match else start
 
 
-def _shape(text: str, html: bool) -> str:
+def _shape(text: str, unwrap: bool) -> str:
     def outline(part: regex.Match[str]) -> str:
         if ends_sentence(part):
-            return "\t" * len(part[0])
+            return _END * len(part[0])
         marker = _VALUE if not part["tag"] else _CLOSING if part[0].startswith("</") else _OPENING
         return marker + _CONTINUED * (len(part[0]) - 1)
 
+    text = text.translate(_NO_MARKERS)
+    if "```" in text or "~~~" in text:
+        fences = Fences()
+        text = "\n".join(_END * len(line) if fences.is_code(line) else line for line in text.split("\n"))
     # A white flag is as long as a country's, and `\X` is not quadratic in a row of them.
-    shape = _COUNTRY_FLAG.sub("\U0001f3f3\ufe0f", PROTECTED.sub(outline, text.translate(_NO_MARKERS)))
-    if html:
-        return _WRAPPED_LINE.sub(lambda gap: gap[0] if "<" in text[slice(*gap.span())] else " " * len(gap[0]), shape)
-    return shape
+    shape = _SEPARATOR.sub(_END, _COUNTRY_FLAG.sub("\U0001f3f3\ufe0f", PROTECTED.sub(outline, text)))
+    return _BETWEEN_ELEMENTS.sub(_END, shape).translate(_AS_SPACES) if unwrap else shape
 
 
 def _cuts(line: str, language: str) -> Iterator[int]:
     """Yields where each sentence of a line ends, with its closing quotation marks and tags."""
     plain = _VALUES.sub("X", _ENCLOSING.sub(lambda match: " " * len(match[0]), line))
     plain = plain.encode(errors="replace").decode()
+    if language in _STOP_AFTER_WORD:
+        plain = _STOP_AFTER_WORD[language].sub("! X", plain)
     start = 0
     for end in _splitter_ends(plain, language):
         if end - start > _LONGEST_WITHOUT_GUESSING and not _AFTER_STOP.match(plain, end):
@@ -146,21 +205,28 @@ def _thai_sentences(text: str) -> Iterator[str]:
     yield sentence
 
 
-def _fitting(text: str, shape: str, span: Span, fits: Callable[[str], bool]) -> Iterator[Span]:
+def _trimmed(shape: str, span: Span) -> Span:
     piece = shape[slice(*span)]
-    start, end = span[1] - len(piece.lstrip()), span[0] + len(piece.rstrip())
-    if not has_words(piece):
-        return
-    if len(piece) - piece.count(_CONTINUED) <= _LONGEST_IN_CHARACTERS and fits(text[start:end]):
-        yield start, end
-        return
+    return span[1] - len(piece.lstrip()), span[0] + len(piece.rstrip())
+
+
+def _safest_cut(shape: str, span: Span, safest_first: list[regex.Pattern[str]]) -> int | None:
+    start, end = span
     margin, middle = (end - start) // 5, (start + end) // 2
-    # Only a long protected part leaves no place in the middle.
-    for (low, high), places in itertools.product([(start + margin, end - margin), (start, end)], _SAFEST_FIRST):
-        cuts = [place.end() for place in places.finditer(shape, low, high) if place.end() < high]
-        if cuts:
-            cut = min(cuts, key=lambda cut: abs(cut - middle))
-            yield from _fitting(text, shape, (start, cut), fits)
-            yield from _fitting(text, shape, (cut, end), fits)
-            return
-    yield start, end
+    # Only a long word or protected part leaves no place in the middle.
+    for (low, high), places in itertools.product([(start + margin, end - margin), span], safest_first):
+        if cuts := [place.end() for place in places.finditer(shape, low, high) if place.end() < high]:
+            return min(cuts, key=lambda cut: abs(cut - middle))
+    return None
+
+
+def _fitting(text: str, shape: str, span: Span, fits: Callable[[str], bool]) -> Iterator[Span]:
+    start, end = _trimmed(shape, span)
+    if not has_words(piece := shape[start:end]):
+        return
+    is_short = len(piece) - piece.count(_CONTINUED) <= _LONGEST_IN_CHARACTERS and fits(text[start:end])
+    if is_short or not (cut := _safest_cut(shape, (start, end), _SAFEST_FIRST)):
+        yield start, end
+    else:
+        yield from _fitting(text, shape, (start, cut), fits)
+        yield from _fitting(text, shape, (cut, end), fits)

@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlmt.common.languages import language_pair
-from rlmt.text.sentences import sentence_pairs, sentence_spans
+from rlmt.text.sentences import halves, sentence_pairs, sentence_spans
 
 
-def split(text, language="en", fits=lambda _: True, html=False):
-    return [text[start:end] for start, end in sentence_spans(text, language, fits, html)]
+def split(text, language="en", fits=lambda _: True, unwrap=False):
+    return [text[start:end] for start, end in sentence_spans(text, language, fits, unwrap)]
 
 
 @pytest.mark.parametrize(
@@ -19,6 +19,11 @@ def split(text, language="en", fits=lambda _: True, html=False):
         ("en", " ", ['He said "I am here.', 'Where are you?"', "Then he left."]),
         ("en", " ", ['"Really?" he asked.', "(She nodded.", "He smiled.)", "'Good.'", "It's the boys' turn."]),
         ("en", " ", ["See www.example.org/a.B?c=d.", "{name} has left.", "<b>Stop.</b>", '<a title="A. B">Go</a> on.']),
+        ("en", " ", ["He said no.", "5 people left.", "The answer is no.", "3 of the members agree.", "I said no."]),
+        ("en", " ", ["We like art.", "20 museums are free.", "She fell ill.", "2 days later she was well."]),
+        ("en", " ", ["They voted no.", "{name} voted yes.", "Take bus no. 5 to town.", "See fig. 3 and art. 7 there."]),
+        ("en", " ", ["It was No. 1 for weeks.", "Room no. 12 has a view."]),
+        ("de", " ", ["Das ist so.", "5 Leute gingen nach Art. 5 des Gesetzes."]),
         ("de", " ", ["Das ist z. B. gut.", "Am 3. Mai kam Dr. Müller.", "Es war im 19. Jahrhundert.", "„Ja.“", "Gut."]),
         ("de-AT", " ", ["Sie gewann 2:1.", "Der 2. Platz ging an ihn."]),
         ("fr", " ", ["« Bonjour. »", "« Salut ! »", "Il est parti."]),
@@ -42,16 +47,43 @@ def test_sentences_are_found(language, gap, sentences):
         ("{n, plural, =0 {No files} other {# files}}", ["No files", "# files"]),
         ('<a\n  href="x">One</a>', ['<a\n  href="x">One</a>']),
         ("https://example.org {name} 🙂", []),
+        ("Home | About us | Contact · Terms", ["Home", "About us", "Contact", "Terms"]),
+        ("| name | size |\n|---|---|\nhome | help | log in", ["name", "size", "home", "help", "log in"]),
+        ("Type | to pipe a || b.\nA|B", ["Type | to pipe a || b.", "A|B"]),
+        ("Run:\r\n```python\r\nfor item in items:\r\n\r\n```\r\nDone", ["Run:", "Done"]),
+        ("> ````\n> ```\n> code\n> ````\nOne\n  ~~~sh\nls all\n  ~~~~\nTwo\n```\nnever closed", ["One", "Two"]),
+        ("Title\n~~~~~\nText\n```a``` is code\nMore", ["Title", "Text", "```a``` is code", "More"]),
     ],
 )
 def test_layout_is_left_out(text, sentences):
     assert split(text) == sentences
 
 
-def test_only_html_runs_on_over_a_wrapped_line():
-    text = "A wrapped\n  line.\nAnother\n\nand more"
-    assert split(text, html=True) == ["A wrapped\n  line.", "Another", "and more"]
-    assert split(text) == ["A wrapped", "line.", "Another", "and more"]
+def test_a_line_break_is_a_space_only_in_text_that_is_unwrapped():
+    text = "The book that\r\n\tI bought in\n\n2020.\nA <b>new</b>\n<i>Ford</i> came"
+    assert split(text, unwrap=True) == ["The book that\r\n\tI bought in\n\n2020.", "A <b>new</b>\n<i>Ford</i> came"]
+    assert split(text) == ["The book that", "I bought in", "A <b>new</b>", "<i>Ford</i> came"]
+
+
+def test_block_tags_and_lines_of_one_element_end_a_sentence_in_unwrapped_text():
+    text = "<p>One</p>\n<p>two<br>\nthree</p>\n<a>Home</a>\n  <a>Help</a>\n<b>and more</b>"
+    assert split(text, unwrap=True) == ["One", "two", "three", "<a>Home</a>", "<a>Help</a>\n<b>and more</b>"]
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "pieces"),
+    [
+        ("en", "One two three, four five six; seven eight.", ["One two three, four five six;", "seven eight."]),
+        ("en", "Yes, one two three\nfour five six seven.", ["Yes, one two three", "four five six seven."]),
+        ("en", "Open <a title='a, b'>the door</a>", ["Open <a title='a, b'>the", "door</a>"]),
+        ("en", "Incomprehensibilities.", ["Incomprehensibilities."]),
+        ("en", "Total 1234", ["Total 1234"]),
+        ("en", "", [""]),
+        ("zh", "一二三四五六", ["一二三", "四五六"]),
+    ],
+)
+def test_a_sentence_is_halved_at_its_safest_place(language, text, pieces):
+    assert [text[start:end] for start, end in halves(text, language)] == pieces
 
 
 @pytest.mark.parametrize(
@@ -75,7 +107,7 @@ def test_an_overlong_sentence_is_divided_at_the_safest_place(text, pieces):
     st.sampled_from(["en", "de", "zh", "th", "lo", "ar", "el", "hy", "ja"]),
 )
 def test_every_letter_is_in_one_sentence_that_fits(text, language):
-    text = text.translate(dict.fromkeys(map(ord, "<{%$&`@\\")))
+    text = text.translate(dict.fromkeys(map(ord, "<{%$&`~@\\")))
     spans = list(sentence_spans(text, language, lambda piece: len(piece) <= 20))
     assert all(0 < end - start <= 20 for start, end in spans)
     assert all(before[1] <= after[0] for before, after in itertools.pairwise(spans))
