@@ -74,7 +74,7 @@ class Alignment:
         scores[:-1] -= _STRAY_SIGN * (is_sign & phrases[0][0].isalnum())[:, None]
         scores[:, 1:] -= _STRAY_SIGN * (is_sign & phrases[0][-1].isalnum())
         is_blank = (_sums(~is_sign) == 0) & any(map(str.isalnum, phrases[0]))
-        return np.where(count > 0, scores - 10 * is_blank, -np.inf)
+        return np.where(count > 0, scores - 60 * is_blank, -np.inf)
 
     def gap(self, source_gap: int) -> int:
         """Gives the gap between the translation's words that best matches the one before this word of the source."""

@@ -20,8 +20,8 @@ from rlmt.text.stand_ins import NAMES, NEUTRAL, StandIns
 from rlmt.text.tags import Mark, Tags
 
 _SOFT_HYPHEN = "\u00ad"
-# One short word in capitals is mostly an abbreviation, and so are several without a vowel.
-_SHOUTED = regex.compile(r"\p{Lu}{6}|(?=.*?[AEIOUY]\p{Lu})\p{Lu}{2,5}+ \p{Lu}{2}")
+# Fewer capitals than this are mostly an abbreviation.
+_SHOUTED = regex.compile(r"(?:\p{Lu}\P{L}*+){4}")
 _LETTERS = regex.compile(r"\p{L}++")
 # Translation tools put these for a value that is filled in later.
 _VALUE_TAG = regex.compile(r"<(?:x\d*|ph|img|input)\b[^<>]*(?<=/|img[^<>]*|input[^<>]*)>")

@@ -6,6 +6,7 @@ translations share is moved out of the message again.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import regex
 
@@ -14,6 +15,7 @@ from rlmt.text.patterns import PROTECTED, UNSPACED
 _HEAD = regex.compile(r"\{\s*+(?P<variable>\w++)\s*+,\s*+(?P<kind>plural|selectordinal|select)\s*+,")
 _SELECTOR = regex.compile(r"\s*+(?:offset:\s*+\d++\s*+)?(?:=\d++|\w++)\s*+(?=\{)")
 _BRACE = regex.compile(r"[{}]")
+_PAIRED_TAG = regex.compile(r"</?\w[^<>]*+(?<!/)>")
 _TOKEN = regex.compile(rf"{PROTECTED.pattern}|{UNSPACED}\p{{M}}*+|[\w'’-]++|(?s:.)", regex.V1)
 
 
@@ -36,25 +38,24 @@ class Message:
 
     def join(self, variants: Sequence[str]) -> str:
         """Makes one message of the variants' translations."""
-        rows = [list(_TOKEN.finditer(variant)) for variant in variants]
+        rows = [_tokens(variant) for variant in variants]
         first = self._shared(rows)
         last = self._shared([row[first:][::-1] for row in rows])
-        texts = [[token[0] for token in row] for row in rows]
         body = ""
-        for selector, branch, row in zip(self.selectors, self.branches, texts, strict=True):
+        for selector, branch, row in zip(self.selectors, self.branches, rows, strict=True):
             own = "".join(row[first : len(row) - last])
             own = _outside_messages(own, lambda text: text.replace(self.count, "#")) if "#" in branch else own
             body += f"{selector}{{{own}}}"
-        return "".join([*texts[0][:first], self.head, body, "}", *texts[0][len(texts[0]) - last :]])
+        return "".join([*rows[0][:first], self.head, body, "}", *rows[0][len(rows[0]) - last :]])
 
-    def _shared(self, rows: Sequence[Sequence[regex.Match[str]]]) -> int:
-        """Counts the tokens that all rows begin with, short of the count, another message, or half of an element."""
+    def _shared(self, rows: Sequence[Sequence[str]]) -> int:
+        """Counts the tokens that all rows begin with, short of the count or of half an element."""
         shared = depth = 0
         for place, (token, *others) in enumerate(zip(*rows, strict=False), start=1):
-            if token["frame"] or token[0] == self.count or any(other[0] != token[0] for other in others):
+            if token == self.count or any(other != token for other in others):
                 break
-            if token["name"] and not token[0].endswith("/>"):
-                depth += -1 if token[0].startswith("</") else 1
+            if _PAIRED_TAG.fullmatch(token):
+                depth += -1 if token.startswith("</") else 1
             shared = shared if depth else place
         return shared
 
@@ -82,9 +83,19 @@ def find_messages(text: str) -> Iterator[Message]:
             yield Message(head.start(), end + 1, head[0], selectors, branches, count)
 
 
+def _pieces(text: str) -> list[str]:
+    """Divides a text into what lies outside messages and, at the odd places, the messages."""
+    bounds = [0, *(bound for message in find_messages(text) for bound in (message.start, message.end)), len(text)]
+    return [text[start:end] for start, end in pairwise(bounds)]
+
+
 def _outside_messages(text: str, change: Callable[[str], str]) -> str:
-    pieces, position = [], 0
-    for message in find_messages(text):
-        pieces += [change(text[position : message.start]), text[message.start : message.end]]
-        position = message.end
-    return "".join([*pieces, change(text[position:])])
+    return "".join(piece if place % 2 else change(piece) for place, piece in enumerate(_pieces(text)))
+
+
+def _tokens(text: str) -> list[str]:
+    """Divides a text into words, signs, protected parts and whole messages."""
+    tokens = []
+    for place, piece in enumerate(_pieces(text)):
+        tokens += [piece] if place % 2 else [token[0] for token in _TOKEN.finditer(piece)]
+    return tokens

@@ -15,7 +15,7 @@ NEUTRAL = regex.compile(r"ZX\d++")
 _NUMBERS = [str(number) for number in (37, 58, 46, 69, 85, 97, 48, 76, 39, 57, 68, 87)]
 
 _NUMBER_FORMAT = regex.compile(
-    r"^(?:#|\{#\}|%(?:\d+\$|\(\w+\))?[-+#0\d.]*(?:hh|ll|[hlz])?[difu])|:[,.\d]*[dfn]\}|,\s?number"
+    r"^#$|^(?:%(?:\d+\$|\(\w+\))?[-+#0\d.]*(?:hh|ll|[hlz])?[difu])|:[,.\d]*[dfn]\}|,\s?number"
 )
 _NAME_PARTS = regex.compile(r"\p{Lu}?\p{Ll}+|\p{Lu}+(?!\p{Ll})")
 _COUNTS = regex.compile(
@@ -47,7 +47,7 @@ class StandIns:
         return next(self._kind(placeholder, end), None) or next(self._neutral)
 
     def _kind(self, placeholder: str, end: int) -> Iterator[str]:
-        is_variable = placeholder[0] in "{%$:[#" and not placeholder[1:].isalnum() or placeholder[0] in "%$:"
+        is_variable = placeholder[0] in "{%$:["
         words = [word.lower() for word in _NAME_PARTS.findall(placeholder[:80]) if word != "s"] if is_variable else []
         if _NUMBER_FORMAT.search(placeholder[:80]) or (words and _COUNTS.fullmatch(words[-1])):
             return self._numbers

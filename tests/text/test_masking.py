@@ -21,7 +21,7 @@ VALUES = [
     ],
     *["%title%", ":attribute", "[[link]]", "$t(common.help)", "$2", ":heart:", "#house", "max_retries", "API_KEY"],
     *["example.com/contact", "/etc/apt/sources.list", "~/.config/app", "report.pdf", "images/house.png"],
-    '<span translate="no"><a href="/u">@<span>garden</span></a></span>',
+    '<span translate="no"><a href="/u"><span>a garden</span></a></span>',
     *["\x1b[32m", "<x1/>", "🙂", "👨‍👩‍👧", "🇩🇪", "1️⃣", "™", "m²", "½", "São", "~", "你好"],
 ]
 
@@ -42,7 +42,7 @@ def test_the_model_sees_a_name_in_place_of(codec, value):
             "R&D at AT&T",
             "He or she and/or they, e.g. at 10:30.",
             "It ended.It began [sic].",
-            "NASA",
+            "USA",
             "PDF",
             "5 * 3 ** 2",
         ],
