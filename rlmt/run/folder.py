@@ -13,6 +13,7 @@ import yaml
 from rlmt.common.errors import UserError
 from rlmt.common.files import check_format, write_text
 from rlmt.common.remote import address, fetch, local_path, store
+from rlmt.common.remote_lock import remote_lock
 from rlmt.config.run import RunConfig, StageName
 from rlmt.data.corpus import Corpus
 from rlmt.models.card import CARD_FILE, Card
@@ -59,7 +60,8 @@ class RunFolder:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise UserError(f"another run is using {self.path}: wait for it, or choose another output") from None
-            yield
+            with remote_lock(self.path):
+                yield
 
     def begin(self, config: RunConfig, fingerprints: dict[str, str]) -> None:
         """Refuses whatever would make the finished work wrong, and records the rest."""
