@@ -7,15 +7,13 @@ import secrets
 import signal
 import site
 import sys
-import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import psutil
-
+from actors.reaper import reaped_folder, tied_to
 from rlmt.common.errors import UserError
 
 _PRIVATE = {
@@ -37,51 +35,46 @@ _FOR_WORKERS = {
     "VLLM_NO_USAGE_STATS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    # How soon Ray Train notices that a rank has ended, for a call to each rank every time.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
+    # A call that nobody waits for only warms an actor up, and its error comes again with the next one.
+    "RAY_IGNORE_UNHANDLED_ERRORS": "1",
+    # c10d warns at each start of the ranks if their address has no host name.
+    "TORCH_CPP_LOG_LEVEL": "ERROR",
+    # Ray's handler answers SIGTERM, and any crash, with a native stack.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
 
 
 def given_address() -> str | None:
-    """`ray job submit` sets it."""
+    """Returns the address of the cluster to join, if any. `ray job submit` sets it."""
     address = os.environ.get("RAY_ADDRESS")
     return None if address == "local" else address or None
 
 
 @contextmanager
 def connect(private: bool = False, dashboard: bool = True) -> Iterator[None]:
-    """A private cluster ends with the block. `private` asks for one even where a cluster is given."""
-    address = None if private else given_address()
+    """Connects to Ray for the block, with which a private cluster ends. `private` ignores a given cluster."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
-    elif address:
-        with _joined(address):
-            yield
-    else:
-        with tempfile.TemporaryDirectory(prefix="rlmt-", ignore_cleanup_errors=True) as folder, _own(folder, dashboard):
-            yield
+        return
+    address = None if private else given_address()
+    with ExitStack() as stack:
+        stack.enter_context(_environment(_FOR_WORKERS if address else _FOR_WORKERS | _PRIVATE | _token()))
+        # Ray reads many of these variables when it is imported.
+        import ray
 
-
-@cache
-def _send_rays_output_to_stderr() -> None:
-    """Ray has no setting to keep its messages, and its workers' output, off stdout, which is for results."""
-    from ray._private import worker
-
-    show = worker.print_worker_logs
-
-    def on_stderr(data: dict[str, Any], _: object, ignore_prefix: bool = False) -> None:
-        # Every orderly end of Ray Serve reports this.
-        lines = [line for line in data["lines"] if "ServeController.graceful_shutdown failed" not in line]
-        show(data | {"lines": lines}, sys.stderr, ignore_prefix)
-
-    worker.print_worker_logs = on_stderr
-
-
-def _runtime_env(**variables: str) -> dict[str, object]:
-    return {"worker_process_setup_hook": "rlmt.common.imports.prepare_imports", "env_vars": variables}
+        folder = "" if address else stack.enter_context(reaped_folder())
+        stack.callback(ray.shutdown)
+        _join(address) if address else _start(folder, dashboard)
+        # Ray's state API would search this machine for a cluster, and fail if there are two.
+        stack.enter_context(_environment({"RAY_API_SERVER_ADDRESS": ray.get_runtime_context().gcs_address}))
+        yield
 
 
 @contextmanager
 def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """Sets environment variables for the block."""
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:
@@ -91,86 +84,59 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
             os.environ.pop(name, None) if value is None else os.environ.update({name: value})
 
 
-@contextmanager
-def _joined(address: str) -> Iterator[None]:
+def _init(address: str, variables: dict[str, str], **options: Any) -> Any:
+    """Calls `ray.init`, with `variables` for the workers, and takes back the SIGTERM handler that it replaces."""
     import ray
 
-    _send_rays_output_to_stderr()
-    try:
-        with _environment(_FOR_WORKERS):
-            unset = {name: value for name, value in _FOR_WORKERS.items() if name not in _job_variables()}
-            try:
-                ray.init(address, runtime_env=_runtime_env(**unset), logging_level=logging.WARNING)
-            except (ConnectionError, ray.exceptions.AuthenticationError) as error:
-                raise UserError(f"RAY_ADDRESS is {address}, and that cluster cannot be joined: {error}") from None
-            yield
-    finally:
-        ray.shutdown()
+    from actors.ray_internals import quiet_driver
+
+    quiet_driver()
+    handler = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
+    runtime_env = {"worker_process_setup_hook": "rlmt.common.imports.prepare_imports", "env_vars": variables}
+    context = ray.init(address, runtime_env=runtime_env, logging_level=logging.WARNING, **options)
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
+    return context
 
 
-def _job_variables() -> dict[str, str]:
-    """Ray refuses a variable that both the job and its driver set."""
+def _join(address: str) -> None:
+    """Connects to a cluster that is already running."""
+    from ray.exceptions import AuthenticationError
+
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
-    return (job.get("runtime_env") or {}).get("env_vars") or {}
+    # Ray refuses a variable that both the job and its driver set.
+    taken = (job.get("runtime_env") or {}).get("env_vars") or {}
+    try:
+        _init(address, {name: value for name, value in _FOR_WORKERS.items() if name not in taken})
+    except (ConnectionError, AuthenticationError) as error:
+        raise UserError(f"RAY_ADDRESS is {address}, and that cluster cannot be joined: {error}") from None
 
 
-@contextmanager
-def _own(folder: str, dashboard: bool) -> Iterator[None]:
-    home = Path.home()
-    variables = _PRIVATE | _FOR_WORKERS | _token(home) | {"RAY_TMPDIR": folder}
+def _start(folder: str, dashboard: bool) -> None:
+    """Starts a private cluster, whose files are in `folder` and whose processes end with it."""
+    from actors.ray_internals import stay_on_loopback
+
+    stay_on_loopback()
     # Ray's dashboard asks cloud metadata services where it runs, unless the home folder has this file.
     (Path(folder) / "ray_bootstrap_config.yaml").write_text("{}")
-    elsewhere = {"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}
-    earlier = set(psutil.Process().children(recursive=True))
-    with _environment(variables):
-        import ray
-        from ray._private import ray_constants
-
-        # Ray read this at its import, which may have come first.
-        ray_constants.ENABLE_RAY_CLUSTER = False
-        _send_rays_output_to_stderr()
-        try:
-            with _environment(elsewhere):
-                context = ray.init(
-                    "local",
-                    num_cpus=_allowed_cpus(),
-                    include_dashboard=dashboard,
-                    runtime_env=_runtime_env(HOME=str(home)),
-                    logging_level=logging.WARNING,
-                )
-            # Ray replaces the handler with one that exits without unwinding.
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
-            if dashboard:
-                print(f"Ray dashboard: http://{context.dashboard_url} (token: `ray get-auth-token`)", file=sys.stderr)
-            yield
-        finally:
-            started = set(psutil.Process().children(recursive=True)) - earlier
-            ours = [process for process in started if _belongs_to(process, folder)]
-            ray.shutdown()
-            for process in ours:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-            psutil.wait_procs(ours, timeout=1)
+    for_workers = {"HOME": str(Path.home())}
+    with _environment(tied_to(folder) | {"HOME": folder, "RAY_TMPDIR": folder, "PYTHONUSERBASE": site.getuserbase()}):
+        context = _init("local", for_workers, num_cpus=_allowed_cpus(), include_dashboard=dashboard)
+    if dashboard:
+        print(f"Ray dashboard: http://{context.dashboard_url} (token: `ray get-auth-token`)", file=sys.stderr)
 
 
 def _allowed_cpus() -> int | None:
-    """Ray reads a container's quota, but not the cores that `taskset` or Slurm has left to this process."""
+    """Counts the cores that `taskset` or Slurm has left to us, if not all. Ray reads only a container's quota."""
     allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else None
     return allowed if allowed != os.cpu_count() else None
 
 
-def _belongs_to(process: psutil.Process, folder: str) -> bool:
-    """Workers outlive Ray's shutdown by a few seconds. The caller's other children are none of our business."""
-    with suppress(psutil.Error):
-        return any(folder in word for each in (process, *process.parents()) for word in each.cmdline())
-    return False
-
-
-def _token(home: Path) -> dict[str, str]:
-    """Ray's usual token, so that its own commands work against this cluster."""
+def _token() -> dict[str, str]:
+    """Returns the variable that names Ray's usual token file, so that its own commands work against this cluster."""
     if "RAY_AUTH_TOKEN" in os.environ or "RAY_AUTH_TOKEN_PATH" in os.environ:
         return {}
-    path = home / ".ray" / "auth_token"
+    path = Path.home() / ".ray" / "auth_token"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(mode=0o600)

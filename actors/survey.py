@@ -7,12 +7,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.memory import GB, Device
 from actors.placement import Cluster, Node
+from actors.ray_internals import node_group_limits
 from rlmt.common.errors import UserError
 from rlmt.common.remote import address
 from rlmt.config.resources import Resources
 
 
 def survey(settings: Resources) -> Cluster:
+    """Lists the live nodes, and measures one GPU, which stands for all."""
     nodes = [
         Node(node["NodeID"], has.get("CPU", 0), int(has.get("GPU", 0)), has.get("memory", 0))
         for node in ray.nodes()
@@ -24,7 +26,8 @@ def survey(settings: Resources) -> Cluster:
         gpu = ray.get(_measure_gpu.options(scheduling_strategy=on_node(gpu_node)).remote())
         if settings.gpu_memory_gb:
             gpu = Device(settings.gpu_memory_gb * GB, True, gpu.has_bf16)
-    return Cluster(nodes, gpu, _autoscales(len(nodes)))
+    limits = node_group_limits()
+    return Cluster(nodes, gpu, autoscales=any(limit < 0 for limit in limits) or sum(limits) > len(nodes))
 
 
 def on_node(node: Node, soft: bool = False) -> NodeAffinitySchedulingStrategy:
@@ -36,7 +39,7 @@ def on_this_node() -> NodeAffinitySchedulingStrategy:
 
 
 def require_visible(path: Path, what: str, cluster: Cluster) -> None:
-    """Nodes without CPUs run no role."""
+    """Raises unless every node that could run a role, which takes CPUs, sees `path`."""
     if address(path):
         return
     here = ray.get_runtime_context().get_node_id()
@@ -63,12 +66,3 @@ def _measure_gpu() -> Device:
         return Device(None, is_gpu=True)
     properties = torch.cuda.get_device_properties(0)
     return Device(properties.total_memory, is_gpu=True, has_bf16=properties.major >= 8)
-
-
-def _autoscales(nodes: int) -> bool:
-    """Whether the autoscaler has node types of which it may start more."""
-    from ray._private.state import state
-
-    config = state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    return any(group.max_count < 0 for group in groups) or sum(group.max_count for group in groups) > nodes

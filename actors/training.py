@@ -1,6 +1,5 @@
 """Runs a stage's loop on Ray Train's workers, which it restarts from the last checkpoint if one dies."""
 
-import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -10,6 +9,7 @@ import ray
 from actors.placement import Allocation
 from actors.progress import RemoteProgress
 from actors.rank import run_rank
+from actors.reaper import reaped_folder
 from actors.zero import EngineOptions
 from rlmt.common.errors import UserError
 from rlmt.common.progress import Progress
@@ -34,7 +34,7 @@ def train_stage(
 
     stored_stage = ray.put(stage)
     resources = {"CPU": seats.cpus, **({"GPU": seats.gpus} if seats.gpus else {})}
-    with tempfile.TemporaryDirectory(prefix="rlmt-train-") as scratch:
+    with reaped_folder() as scratch:
         trainer = TrainerWithoutDatasets(
             lambda: run_rank(stored_stage, folder, seed, seats.threads, options, board),
             torch_config=OnNodeAddress("nccl" if seats.gpus else "gloo"),
@@ -48,7 +48,7 @@ def train_stage(
                 name=f"{folder.path.parent.name}-{stage.name}",
                 storage_path=scratch,
                 failure_config=FailureConfig(max_failures=restarts),
-                logging_config=LoggingConfig(log_level="ERROR"),
+                logging_config=LoggingConfig(log_level="CRITICAL"),
             ),
         )
         # Off the main thread, Ray Train leaves Ctrl-C to us; its own handler exits with status 0.

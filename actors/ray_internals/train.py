@@ -1,4 +1,4 @@
-"""How Ray Train starts the ranks."""
+"""Changes to how Ray Train starts the ranks, which take its private hooks."""
 
 import socket
 from dataclasses import dataclass
@@ -9,20 +9,25 @@ import ray
 from ray.train.torch import TorchTrainer
 from ray.train.torch.config import TorchConfig, _set_torch_distributed_env_vars, _TorchBackend
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.constants import ENV_VARS_TO_PROPAGATE
 from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from torch import distributed
 
 # Ranks wait while rank 0 translates the dev set. A rank that dies is noticed by Ray Train, not by this.
 _COLLECTIVE_TIMEOUT = timedelta(hours=6)
+# `connect` sets it, and the actor that watches Ray Train's controller needs it.
+ENV_VARS_TO_PROPAGATE.add("RAY_API_SERVER_ADDRESS")
 
 
 def _listen() -> tuple[str, int, int]:
+    """Opens the socket of the ranks' store, and returns its host, port and descriptor."""
     host = ray.util.get_node_ip_address()
     server = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     return host, server.getsockname()[1], server.detach()
 
 
 def _join(backend: str, rank: int, ranks: int, host: str, port: int, descriptor: int) -> None:
+    """Joins this rank to the process group."""
     _set_torch_distributed_env_vars()
     leads = rank == 0
     store = distributed.TCPStore(host, port, ranks, is_master=leads, master_listen_fd=descriptor if leads else None)
@@ -43,7 +48,7 @@ class _Backend(_TorchBackend):
 
 @dataclass
 class OnNodeAddress(TorchConfig):
-    """torch's own way for ranks to meet listens on every interface, without a password, even on a laptop."""
+    """Has the ranks meet on rank 0's node address. torch's own store listens on every interface, with no password."""
 
     @property
     def backend_cls(self) -> type[_Backend]:
@@ -56,7 +61,7 @@ class _NoDatasets(WorkerGroupCallback):
 
 
 class TrainerWithoutDatasets(TorchTrainer):
-    """Ray Train would start two more actors to deal out Ray Data's shards, of which there are none."""
+    """A `TorchTrainer` without the two actors that deal out Ray Data's shards, of which there are none."""
 
     def _create_default_callbacks(self) -> list[Any]:
         callbacks = super()._create_default_callbacks()
