@@ -107,7 +107,7 @@ class GpuRolloutPool(RolloutPool):
 
     @cached_property
     def _transfer(self) -> Any:
-        from actors.gpu_transfer import GpuTransfer
+        from actors.vllm_engine import GpuTransfer
 
         def call(actor: Any, method: str, **arguments: Any) -> None:
             ray.get(actor.transfer.options(max_task_retries=0).remote(self._recipe, method, arguments))

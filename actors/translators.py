@@ -1,6 +1,7 @@
 """Chooses the engine that a rollout actor or a serving replica decodes with."""
 
 import importlib.util
+import os
 from functools import partial
 
 from rlmt.common.errors import UserError
@@ -9,9 +10,17 @@ from rlmt.models.codec import Codec
 from rlmt.models.framing import ENCODER_DECODERS
 from rlmt.translation.translator import Translator
 
+_VLLM_DEFAULTS = {
+    # The engine stays in this process, so that weights reach it without another copy.
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_LOGGING_LEVEL": "ERROR",
+    "VLLM_LOGGING_STREAM": "ext://sys.stderr",
+}
+
 
 def choose_engine(card: Card, requested: str = "auto") -> str:
-    """`vllm` for decoder-only models where it is installed, and otherwise `rlmt`."""
+    """Returns `vllm` for decoder-only models where it is installed, and otherwise `rlmt`."""
     kind = Codec(card).config["model_type"]
     installed = importlib.util.find_spec("vllm") is not None
     if requested == "vllm" and kind in ENCODER_DECODERS:
@@ -24,8 +33,11 @@ def choose_engine(card: Card, requested: str = "auto") -> str:
 def open_translator(
     card: Card, engine: str, precision: str = "auto", gpus: float = 1, sleeps: bool = False, nccl: bool = False
 ) -> Translator:
+    """Loads the model into that engine. `gpus`, `sleeps` and `nccl` are for `VllmEngine.start`."""
     if engine == "rlmt":
         return Translator(card, precision)
+    # vLLM reads some of these when it is imported.
+    os.environ.update(_VLLM_DEFAULTS | dict(os.environ), VLLM_NO_USAGE_STATS="1")
     from actors.vllm_engine import VllmEngine
 
     return Translator(card, precision, partial(VllmEngine.start, gpus=gpus, sleeps=sleeps, nccl=nccl))

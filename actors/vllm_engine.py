@@ -1,13 +1,19 @@
-"""vLLM as the engine for decoder-only models."""
+"""vLLM as the engine for decoder-only models. No other module imports vLLM."""
 
-import os
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import ray
 import torch
+from vllm import LLM
+from vllm.distributed.weight_transfer.base import ParamMeta, WeightSource
+from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo, NCCLTrainerWeightTransferEngine
+from vllm.sampling_params import RequestOutputKind, SamplingParams
+from vllm.utils.network_utils import get_open_port
 
 from rlmt.common.hardware import compute_dtype, default_device
 from rlmt.decoding.beam import BeamSearch
@@ -17,7 +23,9 @@ from rlmt.decoding.request import Hypothesis, Request
 from rlmt.models.codec import Codec
 from rlmt.models.types import Weights
 
+# More candidates at once keep a GPU fuller, and make a server's next request wait behind them.
 _MAX_ROWS = 512
+# A larger cache of keys and values holds more sequences at once, and leaves less memory to the other roles.
 _CPU_CACHE_BYTES = 1 << 30
 
 
@@ -25,14 +33,6 @@ class _Llm:
     """The one vLLM engine that sibling queues share."""
 
     def __init__(self, codec: Codec, precision: str, gpus: float, sleeps: bool, nccl: bool) -> None:
-        # The engine stays in this process, so that weights reach it without another copy.
-        os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
-        os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
-        os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
-        os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
-        os.environ["VLLM_NO_USAGE_STATS"] = "1"
-        import vllm
-
         device = default_device()
         self.sleeps = sleeps and device.type == "cuda"
         if device.type == "cuda":
@@ -40,7 +40,7 @@ class _Llm:
             hardware |= {"tensor_parallel_size": int(gpus), "distributed_executor_backend": "mp"} if gpus > 1 else {}  # type: ignore[dict-item]
         else:
             hardware = {"enforce_eager": True, "kv_cache_memory_bytes": _CPU_CACHE_BYTES}
-        self.llm = vllm.LLM(
+        self.llm = LLM(
             str(codec.card.local_folder()),
             dtype=str(compute_dtype(precision, device)).removeprefix("torch."),
             trust_remote_code=codec.card.trust_remote_code,
@@ -56,8 +56,7 @@ class _Llm:
         self._callbacks: dict[str, Callable[[Any], None]] = {}
 
     def submit(self, tokens: Sequence[int], done: Callable[[Any], None], **settings: Any) -> str:
-        from vllm.sampling_params import RequestOutputKind, SamplingParams
-
+        """Queues a prompt, whose outputs go to `done`, and returns the request's name."""
         ending = {"stop_token_ids": list(self.specials.ends), "ignore_eos": True}
         parameters = SamplingParams(detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY, **ending, **settings)
         name = uuid.uuid4().hex
@@ -75,13 +74,15 @@ class _Llm:
 
 
 def _refresh_output_head(model: Any) -> None:
-    """On a CPU, a tied head computes from a packed copy of the embeddings, which a reload leaves stale."""
+    """Repacks a tied output head. On a CPU it computes from a copy of the embeddings, which a reload leaves stale."""
     head = getattr(model, "lm_head", None)
     if head is not None and head.weight.device.type == "cpu":
         head.quant_method.process_weights_after_loading(head)
 
 
 class VllmEngine(Engine):
+    """Decodes with vLLM, which samples by itself and supplies the log-probabilities for rlmt's beam search."""
+
     def __init__(self, llm: _Llm) -> None:
         self._llm = llm
         self._running: dict[Request, list[str]] = {}
@@ -89,7 +90,7 @@ class VllmEngine(Engine):
 
     @classmethod
     def start(cls, codec: Codec, precision: str, gpus: float, sleeps: bool, nccl: bool) -> "VllmEngine":
-        """`gpus` above 1 is tensor parallelism. An engine that `sleeps` frees its GPU memory between batches."""
+        """Loads the model, split over `gpus` if above 1. An engine that `sleeps` frees its GPU between batches."""
         return cls(_Llm(codec, precision, gpus, sleeps, nccl))
 
     @property
@@ -129,7 +130,7 @@ class VllmEngine(Engine):
         self._forget_prefixes()
 
     def transfer(self, method: str, arguments: dict[str, Any]) -> None:
-        """A step of vLLM's own weight transfer."""
+        """Runs one step of a `GpuTransfer` on vLLM's workers."""
         self._llm.llm.collective_rpc(method, kwargs=arguments)
         self._forget_prefixes()
 
@@ -170,7 +171,7 @@ class VllmEngine(Engine):
         ]
 
     def _propose(self, request: Request, prefixes: Prefixes, search: BeamSearch) -> None:
-        """One step of rlmt's own beam search: vLLM gives each prefix's likeliest tokens, from its prefix cache."""
+        """Takes one step of rlmt's beam search: vLLM gives each prefix's likeliest tokens, from its prefix cache."""
         rows: dict[int, list[tuple[float, int]]] = {}
 
         def done(row: int, outputs: Sequence[Any]) -> None:
@@ -186,3 +187,41 @@ class VllmEngine(Engine):
             self._llm.submit([*request.source, *tokens], partial(done, row), **settings)
             for row, tokens in enumerate(prefixes.tokens.tolist())
         ]
+
+
+class GpuTransfer(WeightSource):
+    """Sends weights to rollout actors by vLLM's own transfer, in one NCCL group each. It has never been run."""
+
+    def __init__(self, calls: Sequence[Callable[..., None]], gpus_each: int) -> None:
+        """Each of `calls` takes a method's name and keyword arguments, and runs it on one actor's vLLM workers."""
+        host = ray.util.get_node_ip_address()
+        self._weights: Weights = {}
+        self._senders = [
+            NCCLTrainerWeightTransferEngine.trainer_init(
+                NCCLTrainerInitInfo(master_address=host, master_port=get_open_port(), world_size=1 + gpus_each, rank=0),
+                client=_client(call),
+                source=self,
+            )
+            for call in calls
+        ]
+
+    def send(self, weights: Weights) -> None:
+        self._weights = weights
+        for sender in self._senders:
+            sender.send_weights()
+
+    def metadata(self) -> list[ParamMeta]:
+        return [ParamMeta(name, tensor.dtype, tuple(tensor.shape)) for name, tensor in self._weights.items()]
+
+    def __iter__(self) -> Iterator[tuple[str, torch.Tensor]]:
+        return ((name, tensor.to(default_device())) for name, tensor in self._weights.items())
+
+
+def _client(call: Callable[..., None]) -> SimpleNamespace:
+    """Builds vLLM's `VLLMWeightSyncClient` from `call`."""
+    return SimpleNamespace(
+        init_weight_transfer_engine=lambda info: call("init_weight_transfer_engine", init_info=info),
+        start_weight_update=partial(call, "start_weight_update"),
+        update_weights=lambda info: call("update_weights", update_info=info),
+        finish_weight_update=partial(call, "finish_weight_update"),
+    )

@@ -1,5 +1,7 @@
 """Runs in the environment that has vLLM: test_vllm.py starts it."""
 
+import inspect
+
 import pytest
 import torch
 
@@ -34,6 +36,28 @@ def test_searches_equal_our_own_decoders(card, vllm):
         for ours, theirs in zip(own.candidates(SENTENCES, search), vllm.candidates(SENTENCES, search), strict=True):
             assert [(each.tokens, each.finished) for each in theirs] == [(each.tokens, each.finished) for each in ours]
             assert theirs[0].logprobs == pytest.approx(ours[0].logprobs, abs=1e-3)
+
+
+def test_the_nccl_transfer_fits_vllms_interfaces(vllm):
+    """It cannot run without two GPUs, so its calls are checked against vLLM's signatures."""
+    from vllm.distributed.weight_transfer.base import VLLMWeightSyncClient
+    from vllm.v1.worker.gpu_worker import Worker
+
+    from actors import vllm_engine
+
+    client = vllm_engine._client(lambda method, **given: inspect.signature(getattr(Worker, method)).bind(None, **given))
+    assert set(vars(client)) == {name for name in vars(VLLMWeightSyncClient) if not name.startswith("_")}
+    client.init_weight_transfer_engine({})
+    client.start_weight_update()
+    client.update_weights({})
+    client.finish_weight_update()
+
+    transfer = vllm_engine.GpuTransfer([], 1)
+    transfer.send({"bias": torch.zeros(2)})
+    assert [each.name for each in transfer.metadata()] == list(dict(transfer)) == ["bias"]
+    info = vllm_engine.NCCLTrainerInitInfo(master_address="127.0.0.1", master_port=0, world_size=2, rank=0)
+    start = vllm_engine.NCCLTrainerWeightTransferEngine.trainer_init
+    inspect.signature(start).bind(info, client=client, source=transfer)
 
 
 def ppo(card, vllm, folder, monkeypatch, **settings):
