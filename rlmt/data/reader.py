@@ -43,14 +43,15 @@ _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff"
 
 
 def read_corpus(spec: str, languages: LanguagePair) -> Corpus:
-    """`spec` is a file, the stem of aligned files, a sacreBLEU test set or hf:NAME[:CONFIG[:SPLIT]]."""
+    """Reads a file, the stem of aligned files, a sacreBLEU test set or hf:NAME[:CONFIG[:SPLIT]]."""
     reading = Reading()
     try:
         rows = _rows(spec, languages, reading)
-        # The mapping outlives the file's name, so nothing is left behind.
-        with tempfile.NamedTemporaryFile(prefix="rlmt-corpus-") as file:
-            write_batches(Path(file.name), SCHEMA, _batches(rows, spec, reading))
-            store = Batches(map_batches(Path(file.name)))
+        # The file has no name and ends with its mapping, so even a killed process leaves nothing behind.
+        with tempfile.TemporaryFile() as file:
+            path = Path(f"/dev/fd/{file.fileno()}")
+            write_batches(path, SCHEMA, _batches(rows, spec, reading))
+            store = Batches(map_batches(path))
     except OSError as error:
         raise UserError(f"cannot read {spec} into {tempfile.gettempdir()}: {error}") from None
     except RecursionError:
@@ -92,6 +93,7 @@ def _file_rows(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
 
 
 def _batches(rows: Rows, name: str, reading: Reading) -> Iterator[pa.RecordBatch]:
+    """Packs rows into Arrow batches, without the pairs that have a blank side."""
     while block := list(islice(rows, BATCH_ROWS)):
         if len(widest := max(block, key=len)) > _MAX_REFERENCES + 2:
             raise UserError(f"{name}, line {widest[0]}: over {_MAX_REFERENCES:,} references; give each source a line")
@@ -126,7 +128,7 @@ def _texts(column: tuple[str | None, ...], lines: np.ndarray, name: str) -> pa.A
 
 
 def _lists(columns: list[pa.Array], filled: np.ndarray) -> pa.Array:
-    """Each row's filled cells, as a list."""
+    """Returns each row's filled cells, as a list."""
     rows, which = np.nonzero(filled)
     values = pa.concat_arrays(columns or [pa.array([], pa.large_string())]).take(which * len(filled) + rows)
     return pa.ListArray.from_arrays(np.append(0, filled.sum(axis=1).cumsum()).astype(np.int32), values)

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import subprocess
 import sys
 import zipfile
@@ -82,3 +83,12 @@ def test_a_100_mb_cell(folder):
 )
 def test_an_entity_bomb(folder, entities, use):
     assert "entity" in refusal(folder.write("c.tmx", f"<!DOCTYPE tmx [{entities}]>{TMX.format(use)}"))
+
+
+def test_a_reader_that_is_killed_leaves_no_temporary_file(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    (tmp_path / "pairs.tsv").write_text("en\tde\nhouse\tHaus\n")
+    dies = "import os, rlmt.data.reader as reader; reader.map_batches = lambda _: os._exit(9)"
+    command = [sys.executable, "-c", dies + CAPPED, "data", tmp_path / "pairs.tsv", "-s", "en", "-t", "de"]
+    assert subprocess.run(command, env=os.environ | {"TMPDIR": str(scratch), "OMP_NUM_THREADS": "1"}).returncode == 9
+    assert list(scratch.iterdir()) == []
