@@ -8,21 +8,24 @@ from rlmt.config.resources import Resources
 from rlmt.models.size import ModelSize
 
 GB = 1 << 30
-# The CUDA context, ZeRO's buckets, the output head's slices and fragmentation.
+# The CUDA context, ZeRO's buckets, the output head's slices and fragmentation. More is safer, and picks
+# slower settings sooner.
 _OVERHEAD = 1.5 * GB
+# The sizes to try on a CPU (False) and on a GPU (True). A larger pass is faster, and holds more activations.
 MICRO_BATCH_TOKENS = {False: (2048, 1024), True: (16384, 8192, 4096, 2048, 1024)}
 
 
 @dataclass(frozen=True)
 class Device:
+    """What one rank computes on, with its memory in bytes if that is known."""
+
     memory: float | None
-    """Bytes, if known."""
     is_gpu: bool = False
     has_bf16: bool = False
 
 
 def trainer_bytes(size: ModelSize, options: EngineOptions, ranks: int, bf16: bool) -> float:
-    """On each rank's device."""
+    """Estimates the peak memory on each rank's device."""
     weights = 4 * size.parameters / (ranks if options.zero == 3 else 1)
     gradients = 4 * size.trained / (ranks if options.zero >= 2 else 1)
     # Adam's two moments, and under ZeRO a second copy of the rank's share of the weights and of their gradients.
@@ -31,17 +34,12 @@ def trainer_bytes(size: ModelSize, options: EngineOptions, ranks: int, bf16: boo
     per_layer = size.width * (50 if bf16 else 80)
     per_token = per_layer + size.layers * (4 * size.width if options.gradient_checkpointing else per_layer)
     # The gradients of the embeddings and of the output head exist whole before they are accumulated.
-    passing = per_token * options.micro_batch_tokens + 8 * size.vocabulary * size.width
-    return weights + gradients + optimizer + rounded_weights + passing + _OVERHEAD
-
-
-def frozen_bytes(size: ModelSize, bf16: bool) -> float:
-    """A rollout or reference actor, which loads fp32 weights before it rounds them."""
-    return (2 if bf16 else 4) * size.parameters + 4 * size.vocabulary * size.width + _OVERHEAD
+    activations = per_token * options.micro_batch_tokens + 8 * size.vocabulary * size.width
+    return weights + gradients + optimizer + rounded_weights + activations + _OVERHEAD
 
 
 def choose_zero(size: ModelSize, device: Device, ranks: int, settings: Resources) -> EngineOptions:
-    """The fastest settings that fit, among those that the user left open."""
+    """Returns the fastest settings that fit, among those that the user left open."""
     bf16 = settings.precision == "bf16" or (settings.precision == "auto" and device.has_bf16)
     if settings.offload and settings.zero == 0:
         raise UserError("resources.offload needs resources.zero of 1 or more")

@@ -10,12 +10,15 @@ from rlmt.config.resources import Resources, Role
 
 # Roles mostly take turns, so each reserves next to nothing and computes on all of its node's cores.
 _NOMINAL_CPUS = 0.05
+# The parts of a GPU that roles get when they share one. The trainer also holds gradients and Adam's moments.
 _SHARES = {"trainer": 0.5, "rollout": 0.25, "reference": 0.125, "reward": 0.125}
 _ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
 class Node:
+    """A machine's resources as Ray counts them, with memory in bytes."""
+
     id: str
     cpus: float
     gpus: int
@@ -24,6 +27,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Cluster:
+    """The live nodes, and the GPU that stands for all of theirs."""
+
     nodes: Sequence[Node]
     gpu: Device | None = None
     autoscales: bool = False
@@ -37,7 +42,7 @@ class Allocation:
     cpus: float
     gpus: float
     nodes: list[Node] = field(default_factory=list)
-    """One per process; none while the cluster has yet to grow."""
+    """The node of each process. It is empty while the cluster has yet to grow."""
 
     @property
     def threads(self) -> int:
@@ -54,7 +59,7 @@ Plan = dict[str, Allocation]
 
 
 def plan(cluster: Cluster, roles: Collection[str], neural_reward: bool, settings: Resources) -> Plan:
-    """`roles` are those that the run needs. BLEU and chrF need no GPU."""
+    """Allocates each of the `roles` that the run needs. The reward role gets a GPU only for a `neural_reward`."""
     requested: dict[str, Role] = {role: getattr(settings, role) for role in _SHARES if role in roles}
     on_gpu = [role for role, request in requested.items() if request.gpus != 0 and (role != "reward" or neural_reward)]
     shares = _share_gpus(sum(node.gpus for node in cluster.nodes), on_gpu, requested)
@@ -81,7 +86,7 @@ def describe_shortfall(allocations: Plan, cluster: Cluster) -> str:
 
 
 def _share_gpus(total: int, roles: Sequence[str], requested: dict[str, Role]) -> dict[str, tuple[int, float]]:
-    """Each role's count, and the GPUs of each. Ranks take whole GPUs unless there is only one."""
+    """Returns each role's count, and the GPUs of each. Ranks take whole GPUs unless there is only one."""
     shares = {role: (requested[role].count or 1, gpus) for role in requested if (gpus := requested[role].gpus)}
     left = total - sum(count * gpus for count, gpus in shares.values())
     waiting = [role for role in roles if role not in shares]
@@ -109,7 +114,7 @@ def _share_gpus(total: int, roles: Sequence[str], requested: dict[str, Role]) ->
 
 
 def _assign_nodes(allocations: Plan, nodes: Sequence[Node]) -> bool:
-    """First fit, largest first. Says whether all fit."""
+    """Gives each process the first node that has room, largest process first, and says whether all fit."""
     cpus = {node: node.cpus for node in nodes}
     gpus = {node: [1.0] * node.gpus for node in nodes}
     for role in sorted(allocations.values(), key=lambda role: (-role.gpus, -role.cpus)):

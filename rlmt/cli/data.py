@@ -1,4 +1,4 @@
-"""`rlmt data`"""
+"""`rlmt data`, which shows how a corpus is read."""
 
 import argparse
 import json
@@ -50,7 +50,7 @@ def _tokenizer(model: str) -> object:
 
 
 def _print_pairs(corpus: Corpus) -> None:
-    """Reads back as the same corpus: further references are `target2` and so on."""
+    """Prints JSON Lines that read back as the same corpus: further references are `target2` and so on."""
     keys = ["source", "target", *(f"target{number}" for number in range(2, corpus.reference_counts.max() + 1))]
     encode = json.JSONEncoder(ensure_ascii=False).encode
     for batch in corpus.batches():

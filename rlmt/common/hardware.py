@@ -14,7 +14,7 @@ def default_device() -> torch.device:
 
 
 def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """The type of matrix products. Never fp16, in which the T5 family overflows."""
+    """Returns the type of matrix products. It is never fp16, in which the T5 family overflows."""
     if precision == "auto":
         if device.type == "cuda":
             return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
@@ -23,24 +23,24 @@ def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 
 def uses_onednn(dtype: torch.dtype, device: torch.device) -> bool:
-    """Whether to call it directly. In fp32 torch would call MKL, which runs at half its speed on AMD's CPUs."""
+    """Says whether to call oneDNN directly. In fp32 torch would call MKL, at half the speed on AMD's CPUs."""
     is_native = dtype in (torch.float32, compute_dtype("auto", device))
     return device.type == "cpu" and is_native and bool(torch.cpu.get_capabilities().get("avx2"))
 
 
 def has_int8(device: torch.device) -> bool:
-    """Without VNNI, a CPU's 8-bit products can overflow."""
+    """Says whether 8-bit products are safe here. Without VNNI, a CPU's can overflow."""
     return device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_vnni", "avx_vnni")))
 
 
 def return_freed_memory() -> None:
-    """For after work that does not recur, such as loading."""
+    """Gives freed memory back to the system, after work that does not recur, such as loading."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def reuse_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, and faulting it in again costs more than filling it."""
+    """Has glibc keep freed tensors' memory, since faulting it in again costs more than filling it."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)

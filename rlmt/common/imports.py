@@ -19,7 +19,7 @@ class _OwnPackages:
 def prepare_imports() -> None:
     """Keeps a user's own `serve.py` or `actors.py` from hiding our packages of those names.
 
-    By a finder, because Ray puts the user's folder first on a worker's `sys.path` at times of its own choosing.
+    It takes a finder, because Ray puts the user's folder first on a worker's `sys.path` at times of its own choosing.
     """
     # At Python's default, collecting garbage takes a fifth of the time that torch and transformers need to import.
     gc.set_threshold(100_000)

@@ -23,7 +23,7 @@ def is_remote(location: str) -> bool:
 
 
 def local_path(location: str) -> Path:
-    """Where `location` is on this machine, whether or not it has been fetched."""
+    """Returns where `location` is on this machine, whether or not it has been fetched."""
     if not is_remote(location):
         return Path(location).expanduser()
     scheme, _, rest = location.partition("://")
@@ -36,7 +36,7 @@ def local_path(location: str) -> Path:
 
 
 def address(path: Path) -> str | None:
-    """The inverse of `local_path`."""
+    """Returns the address that `path` mirrors, or None for an ordinary path."""
     if _MIRRORS not in path.parts:
         return None
     scheme, *rest = path.parts[path.parts.index(_MIRRORS) + 1 :]
@@ -60,7 +60,7 @@ def fetch(path: Path, skip: tuple[str, ...] = ()) -> Path:
 
 
 def fetch_corpus(location: str) -> str:
-    """A file, or the files that share this stem."""
+    """Fetches a file, or the files that share this stem, and returns the local name."""
     from pyarrow.fs import FileSelector
 
     path = local_path(location)
@@ -88,7 +88,7 @@ def store(path: Path, skip: tuple[str, ...] = ()) -> None:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Any, str]]:
-    """One process of a node at a time works on the mirrors."""
+    """Yields the file system and the remote path, to one process of a node at a time."""
     from pyarrow import ArrowException
     from pyarrow.fs import FileSystem
 
@@ -102,8 +102,8 @@ def _opened(path: Path) -> Iterator[tuple[Any, str]]:
             raise UserError(f"{address(path)}: {error}") from None
 
 
-def _counts(file: Path, folder: Path, skip: tuple[str, ...]) -> bool:
-    """Names that start with a dot are locks and unfinished writes."""
+def _is_mirrored(file: Path, folder: Path, skip: tuple[str, ...]) -> bool:
+    """Says whether a file is copied. Names that start with a dot are locks and unfinished writes."""
     return not any(part.startswith(".") or part in skip for part in file.relative_to(folder).parts)
 
 
@@ -114,17 +114,16 @@ def _stored_files(system: Any, remote: str, path: Path, skip: tuple[str, ...]) -
         return {path: single}
     listed = system.get_file_info(FileSelector(remote, allow_not_found=True, recursive=True))
     files = {path / info.path.removeprefix(f"{remote}/"): info for info in listed if info.is_file}
-    return {file: info for file, info in files.items() if _counts(file, path, skip)}
+    return {file: info for file, info in files.items() if _is_mirrored(file, path, skip)}
 
 
 def _local_files(path: Path, skip: tuple[str, ...]) -> set[Path]:
-    return (
-        {path} if path.is_file() else {file for file in path.rglob("*") if file.is_file() and _counts(file, path, skip)}
-    )
+    files = {file for file in path.rglob("*") if file.is_file() and _is_mirrored(file, path, skip)}
+    return {path} if path.is_file() else files
 
 
 def _is_current(local: Path, stored: Any) -> bool:
-    """A copy bears the stored file's time, which stores report to the second in some calls and finer in others."""
+    """Says whether a copy has the stored file's size and time, to the second: some calls report it no finer."""
     return local.exists() and (local.stat().st_size, local.stat().st_mtime_ns) == (stored.size, _seconds(stored))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Batches:
-    """A function of the seed and the step alone, so that a resumed run needs no state."""
+    """Each step's rows, as a function of the seed and the step alone, so that a resumed run needs no state."""
 
     def __init__(self, rows: np.ndarray, sizes: np.ndarray, budget: int, seed: int) -> None:
         """Every epoch shuffles `rows`, and cuts them into batches whose `sizes` add up to about `budget`."""
@@ -26,7 +26,7 @@ class Batches:
 
 
 def even_parts(sizes: Sequence[int] | np.ndarray, count: int) -> list[slice]:
-    """`count` runs of about equal total size. None is empty, unless there are too few items: then the last are."""
+    """Cuts items into `count` slices of about equal total size. With too few items, the last slices are empty."""
     if len(sizes) <= count:
         return [slice(min(place, len(sizes)), min(place + 1, len(sizes))) for place in range(count)]
     totals = np.cumsum(sizes)

@@ -10,15 +10,18 @@ import pyarrow.compute as pc
 from rlmt.common.languages import LanguagePair, base_language, english_name
 from rlmt.data.corpus import Corpus
 
+# Longer windows raise fewer false alarms, and miss shorter runs of shifted lines.
 _WINDOW = 50
+# Each further shift that is tried costs a pass, and is another chance of a false match.
 _MAX_SHIFT = 3
+# Correlations of length. Translations lie above the first, and unrelated sentences around 0.
 _RELATED, _UNRELATED = 0.7, 0.35
-"""Correlations of length. Translations lie above the first, and unrelated sentences around 0."""
+# Where log lengths deviate less than this, their correlation says nothing.
 _MIN_SPREAD = 0.25
-"""Of log length. Among segments of one length, its correlation says nothing."""
+# Identifying the language of more pairs is surer, and slower.
 _SAMPLE = 200
-_MIN_CHARACTERS = 25
-"""Shorter text does not show its language."""
+# Shorter text does not show its language.
+_MIN_BYTES = 25
 
 
 def warnings(corpus: Corpus, languages: LanguagePair) -> list[str]:
@@ -27,7 +30,7 @@ def warnings(corpus: Corpus, languages: LanguagePair) -> list[str]:
 
 
 def lengths(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
-    """Characters in each source, and in its first reference if the corpus has any."""
+    """Counts the characters in each source, and in its first reference if the corpus has any."""
     sources = corpus.measure(lambda batch: pc.utf8_length(batch["source"]))
     references = corpus.measure(lambda batch: pc.utf8_length(batch["references"].flatten()))
     counts = corpus.reference_counts
@@ -35,7 +38,7 @@ def lengths(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _misalignment(corpus: Corpus) -> str:
-    """Long sentences have long translations (Gale and Church, 1993), unless lines have shifted."""
+    """Describes shifted lines, if any. Long sentences have long translations (Gale and Church, 1993)."""
     sources, targets = (np.log(side, dtype=np.float32) for side in lengths(corpus))
     size = min(_WINDOW, len(corpus))
     if size < _WINDOW // 2:
@@ -80,7 +83,7 @@ def _language_problems(corpus: Corpus, languages: LanguagePair) -> list[str]:
     codes = base_language(languages.source), base_language(languages.target)
     sides = sample.sources, [texts[0] for texts in sample.references if texts]
     # Chinese says in a character what takes three bytes anywhere else.
-    telling = [[text[:200] for text in texts if len(text.encode()) >= _MIN_CHARACTERS] for texts in sides]
+    telling = [[text[:200] for text in texts if len(text.encode()) >= _MIN_BYTES] for texts in sides]
     votes = [Counter(_identifier().classify(text)[0] for text in texts) for texts in telling]
     in_the_other = [votes[side][codes[1 - side]] for side in (0, 1)]
     if codes[0] != codes[1] and sum(in_the_other) >= 3:

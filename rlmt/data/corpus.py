@@ -21,6 +21,7 @@ SCHEMA = pa.schema(
         "entry": pa.int64(),
     }
 )
+# Larger batches take fewer calls into Arrow, and more memory.
 BATCH_ROWS = 8192
 
 
@@ -75,7 +76,7 @@ class Corpus:
         return Corpus, (own.name, own.store, own.rows, own.reading)
 
     def detach(self, name: str) -> "Corpus":
-        """A copy of just these rows, so that a small part does not keep a large corpus alive."""
+        """Copies just these rows, so that a small part does not keep a large corpus alive."""
         batches = list(self.batches()) or [pa.RecordBatch.from_pylist([], SCHEMA)]
         return Corpus(name, Batches(batches), np.arange(len(self)), self.reading)
 
@@ -87,7 +88,7 @@ class Corpus:
             yield self.store.take(self.rows[start : start + BATCH_ROWS])
 
     def measure(self, function: Callable[[pa.RecordBatch], Any]) -> np.ndarray:
-        """One value per pair, computed a batch at a time."""
+        """Returns one value per pair, computed a batch at a time."""
         return np.concatenate([np.asarray(function(batch)) for batch in self.batches()] or [np.empty(0, np.int64)])
 
     def _values(self, column: str) -> list[Any]:
@@ -99,7 +100,7 @@ class Corpus:
 
     @cached_property
     def references(self) -> list[list[str]]:
-        """Per source. Source-only text has empty lists."""
+        """Each source's references. Source-only text has empty lists."""
         return self._values("references")
 
     @cached_property
@@ -114,12 +115,12 @@ class Corpus:
 
     @property
     def has_references(self) -> bool:
-        """Whether every source has one."""
+        """Whether every source has a reference."""
         return bool(self.reference_counts.all())
 
     @cached_property
     def fingerprint(self) -> str:
-        """Depends on the texts and their order, and not on the format that they came in."""
+        """A hash of the texts and their order, which ignores the format that they came in."""
         digest = hashlib.sha256(self.reference_counts.tobytes())
         for batch in self.batches():
             for texts in (batch["source"], batch["references"].flatten()):
@@ -130,7 +131,7 @@ class Corpus:
         return digest.hexdigest()[:16]
 
     def align(self, translations: Sequence[str], name: str) -> list[str]:
-        """One translation per pair, from a file with a line per pair, or with lines for the blank pairs too."""
+        """Returns one translation per pair, from a line per pair, with or without lines for the blank pairs."""
         if len(translations) == len(self):
             return list(translations)
         if len(translations) == self.reading.entries:

@@ -36,7 +36,7 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 
 def read_lines(file: str | Path | BinaryIO, encoding: str = "UTF-8") -> Iterator[str]:
-    """Every line, blank ones too, without its LF or CRLF. Lazy: a pipe's lines come as they arrive."""
+    """Yields every line, blank ones too, without its LF or CRLF. A pipe's lines come as they arrive."""
     return chain.from_iterable(_blocks(file, encoding))
 
 

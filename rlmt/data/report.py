@@ -14,6 +14,7 @@ from rlmt.data.checks import lengths, warnings
 from rlmt.data.corpus import Corpus
 from rlmt.data.keys import Keys
 
+# A lower ratio of lengths finds more cut-off pairs, and more free translations.
 _ODD_RATIO = 3
 _SHOWN_CHARACTERS = 12
 
@@ -29,7 +30,7 @@ def _size(corpus: Corpus) -> str:
 
 
 def report(corpus: Corpus, languages: LanguagePair) -> Iterator[tuple[str, str]]:
-    """Headings and their findings."""
+    """Yields the headings and findings that `rlmt data` prints."""
     yield "read", f"{_size(corpus)}, {languages if corpus.has_references else languages.source}"
     yield "as", corpus.reading.layout
     if (several := int((corpus.reference_counts > 1).sum())) > 0:
@@ -73,7 +74,7 @@ def _repeats(keys: np.ndarray) -> np.ndarray:
 
 
 def tokenizer_losses(corpus: Corpus, languages: LanguagePair, tokenizer: Any) -> Iterator[tuple[str, str]]:
-    """The characters that do not come back from encoding and decoding."""
+    """Yields findings on the characters that do not come back from encoding and decoding."""
     for code, column in ((languages.source, "source"), (languages.target, "references")):
         if not (counts := _characters(corpus, column)):
             continue
@@ -107,5 +108,5 @@ def _characters(corpus: Corpus, column: str) -> Counter[str]:
 
 
 def _shown(character: str) -> str:
-    """Controls and combining marks by number, since they would act on the terminal or their neighbour."""
+    """Spells controls and combining marks by number, since they would act on the terminal or their neighbour."""
     return f"U+{ord(character):04X}" if unicodedata.category(character)[0] in "CMZ" else character

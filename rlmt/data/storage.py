@@ -42,7 +42,7 @@ class Batches:
         return int(self._starts[-1])
 
     def take(self, rows: np.ndarray) -> pa.RecordBatch:
-        """`rows` must not be empty."""
+        """Returns these rows, in this order. There must be at least one."""
         order = np.argsort(rows, kind="stable")
         ascending = rows[order]
         owners = np.searchsorted(self._starts, ascending, side="right") - 1

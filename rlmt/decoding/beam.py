@@ -18,6 +18,8 @@ from rlmt.models.tree import Indices
 
 
 class BeamSearch:
+    """A `Strategy` that keeps each request's best prefixes. Its beams are [requests, beam groups, width]."""
+
     def __init__(self, requests: Sequence[Request], prefixes: Prefixes) -> None:
         self._search = search = requests[0].search
         self._prefixes = prefixes
@@ -39,11 +41,9 @@ class BeamSearch:
         self.choose(*(column.cpu().numpy() for column in top_tokens(logits, self.shortlist, self._search.temperature)))
 
     def choose(self, top_logprobs: NDArray[np.float32], top_ids: Indices) -> None:
-        """Advances from each row's `shortlist` likeliest tokens."""
+        """Extends the prefixes by a token, from each row's likeliest ones, given as [rows, shortlist]."""
         prefixes, width = self._prefixes, self._width
-        rows, tokens, logprobs, scores = self._propose(
-            top_logprobs, top_ids
-        )  # [requests, groups, proposals], best first
+        rows, tokens, logprobs, scores = self._propose(top_logprobs, top_ids)
         length = prefixes.length + 1
         normaliser = length**self._search.length_penalty
         ending = prefixes.ends(tokens) | (length >= self._limits)[:, None, None]
@@ -62,13 +62,14 @@ class BeamSearch:
         self._rows[live] = prefixes.extend(take(rows)[live], take(tokens)[live], take(logprobs)[live])
 
     def results(self, request: int) -> list[Hypothesis]:
-        """Best first."""
+        """Returns the request's hypotheses, best first."""
         scored = [entry for group in self._done[request] for entry in group]
         return [hypothesis for _, hypothesis in sorted(scored, key=lambda entry: -entry[0])]
 
     def _propose(
         self, top_logprobs: NDArray[np.float32], top_ids: Indices
     ) -> tuple[Indices, Indices, NDArray[np.float32], NDArray[np.float32]]:
+        """Returns the best continuations' rows, tokens, log-probs and scores, as [requests, groups, proposals]."""
         search, width = self._search, self._width
         for token in self._prefixes.specials.banned:
             top_logprobs[top_ids == token] = -np.inf

@@ -18,18 +18,20 @@ from rlmt.models.tree import Indices
 
 NO_NODE = -1
 
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+# torch warns once in a process that sparse tensors are in beta. Here no decoding thread is running yet.
+with warnings.catch_warnings(action="ignore"):
+    torch.zeros(1, 1).to_sparse_csr()
 
 
 class NodeStore:
-    """Per layer, [heads, nodes, head size]. Keys are in fp32, the only type that torch's sampled product takes."""
+    """The key-value cache: per layer, [heads, nodes, head size]. Keys are fp32, as torch's sampled product needs."""
 
     def __init__(self, model: FrozenModel) -> None:
         self.model, self.capacity = model, 0
         self.layers: dict[int, tuple[Tensor, Tensor]] = {}
 
     def claim(self, count: int, held: Iterable[Indices]) -> Indices:
-        """Places for new nodes. Whatever is on none of the `held` paths is forgotten."""
+        """Returns [count] places for new nodes. Whatever is on none of the `held` paths is forgotten."""
         # The extra last place takes the marks of NO_NODE.
         taken = np.zeros(self.capacity + count + 1, dtype=bool)
         for paths in held:
@@ -40,7 +42,7 @@ class NodeStore:
         return places
 
     def write(self, layer: int, places: Tensor, key: Tensor, value: Tensor) -> None:
-        """`key` and `value` are [tokens, heads x head size], and may have spare tokens at the end."""
+        """Stores `key` and `value`, which are [tokens, heads x head size] and may have spare tokens at the end."""
         heads = self.model.family.heads
         old = self.layers.get(layer)
         if old is None or old[0].shape[1] < self.capacity:
@@ -55,7 +57,7 @@ class NodeStore:
 
 
 class PathAttention:
-    """One step's attention, for all layers."""
+    """One step's attention over stored nodes, laid out once for all layers."""
 
     def __init__(self, store: NodeStore, paths: list[Indices], rows: int, distance_bias: Tensor | None = None) -> None:
         """`paths` are [rows, nodes], oldest node first. `distance_bias` is [heads, distance from the newest node]."""
@@ -82,6 +84,7 @@ class PathAttention:
         self._bias = torch.sparse_csr_tensor(self._starts, self._columns, bias, shape, check_invariants=False)
 
     def __call__(self, layer: int, query: Tensor) -> Tensor:
+        """Attends from `query`, [rows, heads x head size], and returns the same shape."""
         keys, values = (states.flatten(0, 1) for states in self._store.layers[layer])
         heads, rows, cells = self._heads, len(query), self._cells.expand(self._heads, -1)
         queries = query.unflatten(1, (heads, -1)).transpose(0, 1).reshape(heads * rows, -1).float()

@@ -1,7 +1,7 @@
 """The one decode loop.
 
-Requests that are admitted together form a batch, which advances in step under one search. All batches share each
-step's forward pass, and a new one is admitted as rows end, so the batch stays full.
+Requests that are admitted together form a sub-batch, which advances in step under one search. All sub-batches share
+each step's forward pass, and a new one is admitted as rows end, so the batch stays full (continuous batching).
 """
 
 from collections import deque
@@ -24,13 +24,17 @@ from rlmt.models.packed import PackedForest, PackedSources
 from rlmt.models.tree import Indices, build_forest
 from rlmt.models.types import Weights
 
+# More rows use the device better, and need a larger cache.
 _DEFAULT_ROWS = {"cpu": 256, "cuda": 2048}
+# More sub-batches refill the batch sooner, and each costs a search per step.
 _MAX_BATCHES = 8
 # Long sources get fewer rows, which bounds the caches.
 _SOURCE_TOKENS_PER_ROW = 64
 
 
 class _SubBatch:
+    """Requests that were admitted together, with their live prefixes and where those are in the cache."""
+
     def __init__(self, model: FrozenModel, requests: Sequence[Request]) -> None:
         self.requests, self.search = requests, requests[0].search
         self.prefixes = Prefixes(len(requests), model.family.specials)
@@ -44,6 +48,7 @@ class _SubBatch:
         self.paths = self.source_paths = np.empty((len(requests), 0), dtype=np.int64)
 
     def advance(self, logits: Tensor) -> list[tuple[Request, list[Hypothesis]]]:
+        """Extends the prefixes from their [rows, vocabulary] logits, and returns the requests that ended."""
         prefixes = self.prefixes
         before = set(prefixes.owners.tolist())
         self.strategy.advance(logits)
@@ -54,12 +59,12 @@ class _SubBatch:
 
     @property
     def load(self) -> int:
-        """Young prefixes have yet to fork."""
+        """The rows to reserve, which are all that it may need while its prefixes have yet to fork."""
         return len(self.prefixes) if self.prefixes.length > 4 else len(self.requests) * self.search.candidates
 
 
 class _Step:
-    """The rows of all batches, end to end. Each gets a node for its newest token."""
+    """One forward pass's input: the rows of all sub-batches, end to end, each with a node for its newest token."""
 
     def __init__(self, batches: Sequence[_SubBatch], own: NodeStore, sources: NodeStore) -> None:
         model = own.model
@@ -89,7 +94,7 @@ class _Step:
 
 
 def _cache_sequences(store: NodeStore, states: KeysAndValues, lengths: Indices, held: Iterable[Indices]) -> Indices:
-    """Stores the states of sequences that lie end to end, and returns their paths."""
+    """Stores the states of sequences that lie end to end, and returns their paths as [sequences, longest]."""
     places = store.claim(int(lengths.sum()), held)
     for layer, (key, value) in enumerate(states):
         store.write(layer, torch.as_tensor(places, device=key.device), key, value)
@@ -99,6 +104,8 @@ def _cache_sequences(store: NodeStore, states: KeysAndValues, lengths: Indices, 
 
 
 class Decoder(Engine):
+    """rlmt's own engine, which decodes up to `max_rows` prefixes in each forward pass."""
+
     def __init__(self, model: FrozenModel, max_rows: int | None = None) -> None:
         self.model = model
         self.max_rows = max_rows or _DEFAULT_ROWS[model.device.type]
@@ -143,11 +150,12 @@ class Decoder(Engine):
         return ended
 
     def _room(self) -> int:
-        """Each batch costs a pass of the encoder and a search per step, so a nearly full batch admits none."""
+        """Counts the rows that may be admitted. A nearly full batch admits none, as each admission costs a pass."""
         room = self.max_rows - sum(batch.load for batch in self._batches)
         return room if len(self._batches) < _MAX_BATCHES and room * 4 >= self.max_rows else 0
 
     def _admit(self, room: int) -> list[Request]:
+        """Takes the waiting requests that share a search and fit into `room` rows, and at least one."""
         requests: list[Request] = []
         longest = _SOURCE_TOKENS_PER_ROW
         while self._waiting and (not requests or self._waiting[0].search == requests[0].search):
@@ -160,7 +168,7 @@ class Decoder(Engine):
         return requests
 
     def _prefill(self, requests: Sequence[Request]) -> _SubBatch:
-        """The sources take one packed pass, and so does whatever precedes the first step's input."""
+        """Caches the sources, and whatever precedes the first step's input, in one packed pass each."""
         family, dtype, batch = self.model.family, self.model.dtype, _SubBatch(self.model, requests)
         packed = PackedSources(family, [each.source for each in requests], dtype) if family.has_encoder else None
         if packed:

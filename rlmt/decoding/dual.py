@@ -24,7 +24,7 @@ def _cost(request: Request) -> int:
 
 
 class _Worker:
-    """Its decoder is left alone while a step is under way."""
+    """A decoder and the requests that wait for it, since it must be left alone while a step is under way."""
 
     def __init__(self, decoder: Decoder) -> None:
         self.decoder, self.free_rows, self.cost = decoder, decoder.free_rows, 0
@@ -42,6 +42,8 @@ class _Worker:
 
 
 class DualDecoder(Engine):
+    """An engine that shares its requests between two decoders, once there are enough for both."""
+
     def __init__(self, decoder: Decoder, pool: ThreadPoolExecutor | None = None) -> None:
         self._workers = [_Worker(decoder), _Worker(decoder.sibling())]
         self._pool = pool or ThreadPoolExecutor(2, "decoder")

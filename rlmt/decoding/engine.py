@@ -12,7 +12,8 @@ class Engine(ABC):
 
     @property
     @abstractmethod
-    def busy(self) -> bool: ...
+    def busy(self) -> bool:
+        """Whether any request has yet to be returned."""
 
     @property
     @abstractmethod
@@ -21,24 +22,26 @@ class Engine(ABC):
 
     @abstractmethod
     def add(self, requests: Iterable[Request]) -> None:
-        """Requests are admitted in order. Neighbours of similar length waste the least."""
+        """Queues requests, to be admitted in order. Neighbours of similar length waste the least."""
 
     @abstractmethod
     def step(self) -> list[tuple[Request, list[Hypothesis]]]:
         """Decodes one more token of every live prefix, and returns the requests that ended."""
 
     @abstractmethod
-    def clear(self) -> None: ...
+    def clear(self) -> None:
+        """Drops every request."""
 
     @abstractmethod
-    def load(self, weights: Weights) -> None: ...
+    def load(self, weights: Weights) -> None:
+        """Replaces the model's weights, for its siblings too."""
 
     @abstractmethod
     def sibling(self) -> "Engine":
-        """Another queue on the same weights."""
+        """Returns another queue on the same weights."""
 
     def generate(self, requests: Sequence[Request]) -> list[list[Hypothesis]]:
-        """Each request's hypotheses: samples in the order drawn, beams best first."""
+        """Returns each request's hypotheses: samples in the order drawn, beams best first."""
         results: dict[Request, list[Hypothesis]] = {}
         # Longest first, so that the stragglers end while short sentences still fill the batch.
         self.add(sorted(requests, key=lambda request: -len(request.source)))

@@ -1,4 +1,4 @@
-"""The distinct live prefixes of a cohort: one row each, ordered by request."""
+"""The prefixes that a search is extending, and what a search must do with them."""
 
 from typing import Protocol
 
@@ -12,6 +12,8 @@ from rlmt.models.types import Specials
 
 
 class Prefixes:
+    """A sub-batch's distinct live prefixes, ordered by request. `tokens` and `logprobs` are [rows, length]."""
+
     def __init__(self, requests: int, specials: Specials) -> None:
         self.specials = specials
         self.owners = np.arange(requests)
@@ -31,6 +33,7 @@ class Prefixes:
         return (tokens[..., None] == self.specials.ends).any(-1)
 
     def close(self, row: int, token: int, logprob: float) -> Hypothesis:
+        """Returns the hypothesis that ends this row with `token`."""
         tokens, logprobs = [*self.tokens[row].tolist(), int(token)], [*self.logprobs[row].tolist(), float(logprob)]
         return Hypothesis(tokens, logprobs, finished=tokens[-1] in self.specials.ends)
 
@@ -45,6 +48,8 @@ class Prefixes:
 
 
 class Strategy(Protocol):
+    """A search, which decides how prefixes go on and when they end."""
+
     def advance(self, logits: Tensor) -> None:
         """Extends the prefixes by a token, from their [rows, vocabulary] logits. A request without rows is done."""
 

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Request:
+    """The token ids of one source, and how to search for its translations."""
+
     source: Sequence[int]
     search: "Search"
     max_tokens: int
@@ -20,8 +22,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """One decoded translation."""
+
     tokens: list[int]
-    """Without the start token, and with the end token if `finished`."""
+    """The ids, without the start token, and with the end token if `finished`."""
     logprobs: list[float]
-    """Per token, under the tempered distribution, cut to the top k if that is set. Top-p and diversity leave them."""
+    """Each token's, after temperature and top-k. Top-p and the diversity penalty do not change them."""
     finished: bool

@@ -12,6 +12,8 @@ from rlmt.decoding.vocabulary import draw_index, draw_tokens, top_tokens
 
 
 class Sampling:
+    """A `Strategy` that draws each candidate from random numbers of its own. Equal prefixes share a row."""
+
     def __init__(self, requests: Sequence[Request], prefixes: Prefixes) -> None:
         self._search, self._prefixes = requests[0].search, prefixes
         count = self._search.candidates
@@ -43,6 +45,7 @@ class Sampling:
         return [self._done[request * count + index] for index in range(count)]
 
     def _draw(self, logits: Tensor, rows: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the log-probability and id of one token for each of `rows`, from [samples, 2] uniforms."""
         search = self._search
         if search.top_k is None and search.top_p in (None, 1):
             return draw_tokens(logits, rows, uniforms, search.temperature)
@@ -54,7 +57,7 @@ class Sampling:
         return logprobs[rows, places], tokens[rows, places]
 
     def _shortlist(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """The top k, or as many as it takes to hold every row's nucleus."""
+        """Returns [rows, k] log-probabilities and ids: the top k, or enough to hold every row's nucleus."""
         count, nucleus = self._search.top_k or 64, self._search.top_p or 1
         while True:
             logprobs, tokens = top_tokens(logits, count, self._search.temperature, among_all=not self._search.top_k)

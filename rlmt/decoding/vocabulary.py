@@ -11,8 +11,9 @@ from torch.nn import functional
 
 from rlmt.models.softmax import relative_weights
 
+# Larger blocks leave fewer summaries to rank, and more logits to read again.
 _BLOCK = 64
-# Logits made fp32 at a time: they should stay in a CPU's cache.
+# Logits made fp32 at a time. More take fewer calls, and no longer fit a CPU's cache.
 _CHUNK_LOGITS = {"cpu": 1 << 18, "cuda": 1 << 27}
 
 
@@ -32,7 +33,10 @@ def _chunks(blocks: Tensor) -> Iterator[Tensor]:
 
 
 def top_tokens(logits: Tensor, count: int, temperature: float, among_all: bool = True) -> tuple[Tensor, Tensor]:
-    """Each row's `count` likeliest tokens, best first: their log-probabilities, among all or themselves, and ids."""
+    """Returns the log-probabilities and ids of each row's likeliest tokens, as [rows, count], best first.
+
+    `logits` are [rows, vocabulary]. Unless `among_all`, the probabilities are normalised over these tokens alone.
+    """
     blocks = _in_blocks(logits)
     peaks, totals = [], []
     for chunk in _chunks(blocks):
@@ -50,13 +54,16 @@ def top_tokens(logits: Tensor, count: int, temperature: float, among_all: bool =
 
 
 def draw_index(weights: Tensor, uniforms: Tensor) -> Tensor:
-    """[rows, 1]: each row's index, drawn in proportion to its weights. Uniforms lie in [0, 1)."""
+    """Draws [rows, 1] indices in proportion to [rows, choices] weights, from [rows] uniforms in [0, 1)."""
     cumulative = weights.double().cumsum(-1)
     return torch.searchsorted(cumulative, uniforms[:, None] * cumulative[:, -1:], right=True)
 
 
 def draw_tokens(logits: Tensor, rows: Tensor, uniforms: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
-    """One draw from each of `rows`, with two uniforms each: a block, then a token in it."""
+    """Draws a token for each of `rows`, and returns the log-probabilities and ids as [samples].
+
+    `logits` are [rows, vocabulary], and `uniforms` are [samples, 2]: one picks a block, and one a token in it.
+    """
     blocks = _in_blocks(logits)
     masses = torch.cat(
         [relative_weights(chunk, chunk.amax((1, 2), keepdim=True), temperature).sum(-1) for chunk in _chunks(blocks)]

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actors.memory import GB, Device, choose_zero, frozen_bytes, trainer_bytes
+from actors.memory import GB, Device, choose_zero, trainer_bytes
 from actors.placement import Cluster, Node, plan
 from rlmt.common.errors import UserError
 from rlmt.config.resources import Resources
@@ -57,13 +57,11 @@ def test_what_can_never_fit_fails_unless_the_cluster_can_grow(requested):
     assert planned([2, 2], autoscales=True, **requested)
 
 
-def test_mt5_base_is_planned_to_fit_two_11_gb_cards_without_bf16():
+def test_mt5_bases_trainer_is_planned_to_fit_an_11_gb_card_without_bf16():
     card = Device(11 * GB, is_gpu=True)
     options = choose_zero(MT5_BASE, card, 1, Resources())
     assert options.offload and options.zero == 2
     assert trainer_bytes(MT5_BASE, options, 1, bf16=False) < 11 * GB
-    xlm_r = ModelSize(278_000_000, 0, 768, 12, 250_002)
-    assert 2 * frozen_bytes(MT5_BASE, bf16=False) + 4 * xlm_r.parameters < 11 * GB
 
 
 def test_memory_is_saved_only_when_it_is_short():

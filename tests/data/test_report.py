@@ -52,7 +52,8 @@ def test_real_corpora_warn_only_once_damaged(data_folder):
         sources, targets = corpus.sources, [texts[0] for texts in corpus.references]
         assert warned(sources, targets, languages) == "", stem
         assert "swapped" in warned(targets, sources, languages), stem
-        assert "misaligned" in warned(sources[:-1], targets[:300] + targets[301:], languages), stem
+        lost = min(300, len(targets) // 2)
+        assert "misaligned" in warned(sources[:-1], targets[:lost] + targets[lost + 1 :], languages), stem
 
 
 def test_characters_that_the_tokenizer_loses(t5_small):

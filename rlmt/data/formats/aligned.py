@@ -19,7 +19,7 @@ _ENDING = re.compile(r"(\.txt)?(\.gz)?$", re.IGNORECASE)
 
 
 def neighbours(stem: Path) -> dict[Path, str]:
-    """The files of a stem such as `train` (train.en) or `data` (data_en.txt), each with the rest of its name."""
+    """Maps the files of a stem, such as train.en or data_en.txt, to the rest of their names."""
     named = re.compile(re.escape(stem.name) + r"[._-].")
     paths = {path.name: path for path in sorted(stem.parent.glob("*")) if named.match(path.name) and path.is_file()}
     return {
@@ -31,13 +31,13 @@ def neighbours(stem: Path) -> dict[Path, str]:
 
 
 def files_of(stem: Path, languages: LanguagePair) -> list[Path]:
-    """The source file and the reference files, if it has both."""
+    """Returns the stem's source file and reference files, if it has both."""
     found = neighbours(stem)
     return [list(found)[index] for index in choose_columns(list(found.values()), languages, f"{stem}.*") or []]
 
 
 def language_in_name(path: Path) -> str:
-    """`de` for news.de and data_de.txt. Three letters are too often a word, as in new.txt or news.raw."""
+    """Returns `de` for news.de and data_de.txt. Three letters are too often a word, as in new.txt or news.raw."""
     match = re.search(r"[._]([a-z]{2}([_-]([A-Z]{2}|[A-Z][a-z]{3}))?)$", _ENDING.sub("", path.name))
     return match[1] if match and langcodes.tag_is_valid(match[1]) else ""
 

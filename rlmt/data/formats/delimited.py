@@ -30,7 +30,7 @@ def read_csv(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
 
 
 def is_table(lines: list[str], languages: LanguagePair, name: str) -> bool:
-    """Going by a file's first lines, since spreadsheets also save tables as .txt."""
+    """Says whether a file's first lines are a table, since spreadsheets also save those as .txt."""
     tabbed = sum("\t" in line for line in lines) > len(lines) / 2
     names = re.split("[,;|]", "".join(lines[:1]).replace('"', ""))
     # A sentence may well list English, German and more.
@@ -63,7 +63,7 @@ def _read(path: Path, separators: str, languages: LanguagePair, reading: Reading
 
 
 def _even_separator(heads: dict[str, list[Cells]], name: str) -> str:
-    """Without a header: the separator that splits most rows. Text holds commas, but hardly ever tabs."""
+    """Returns the separator that splits most rows of a table with no header. Text holds commas, but hardly tabs."""
     usual = next(iter(heads))
     widths = {separator: [len(cells) for _, cells in head] for separator, head in heads.items()}
     splits = {separator: sum(width > 1 for width in row_widths) for separator, row_widths in widths.items()}
@@ -106,7 +106,7 @@ def _quoted_rows(path: Path, separator: str) -> Iterator[Cells]:
 
 
 def _quotes_like_a_spreadsheet(path: Path) -> bool:
-    """Whether quotes in tab-separated text are syntax: all of them must fit that, and some must fit nothing else."""
+    """Says whether quotes in tab-separated text are syntax: all must fit that, and some must fit nothing else."""
     widest, widths_with_breaks = 2, set()
     rows = quoted = quoted_for_commas = 0
     has_doubled = has_bare_words = has_bare_comma = False

@@ -38,7 +38,7 @@ def inherited(element: Element, attribute: str) -> str:
 
 
 def units(path: Path, *names: str) -> Iterator[Element]:
-    """Each element of these names, complete and under its ancestors, and freed afterwards."""
+    """Yields each element of these names, complete and under its ancestors, and frees it afterwards."""
     parser = etree.XMLPullParser(
         tag=[f"{{*}}{name}" for name in names],
         resolve_entities="internal",
@@ -93,7 +93,7 @@ def _invalid(path: Path, line: int, message: str) -> UserError:
 
 
 def text_of(element: Element | None) -> str:
-    """Keeps the words in and after inline tags, and leaves out native formatting codes."""
+    """Returns a segment's text, with the words in and after inline tags, and without native formatting codes."""
     if element is None:
         return ""
     text = element.text or ""

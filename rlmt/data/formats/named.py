@@ -10,7 +10,7 @@ from rlmt.data.formats import aligned
 
 
 def files_of(name: str, languages: LanguagePair) -> list[Path]:
-    """The source file and reference files, which sacreBLEU downloads once. Empty if it has no such set."""
+    """Returns a test set's source and reference files, which sacreBLEU downloads once, or none if it is unknown."""
     from sacrebleu.dataset import DATASETS
 
     if (dataset := DATASETS.get(name)) is None:

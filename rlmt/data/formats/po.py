@@ -41,7 +41,7 @@ def read(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
 
 
 def _plain_lines(path: Path, reading: Reading) -> list[str]:
-    """Only flags and whole strings. polib refuses `#note`, loses an entry to a last comment, and trusts quotes."""
+    """Keeps only flags and strings. polib refuses `#note`, loses an entry to a last comment, and trusts quotes."""
     lines: list[str] = []
     flag_line, size = None, 0
     for number, raw in enumerate(read_lines(path, _charset(path)), 1):
@@ -86,7 +86,7 @@ def _charset(path: Path) -> str:
 
 
 def _direction(path: Path, header: dict[str, str], languages: LanguagePair) -> bool:
-    """Whether msgid is the source. It is English unless the header says otherwise."""
+    """Says whether msgid is the source. It is English unless the header says otherwise."""
     if not (declared := header.get("Language", "").replace("@latin", "-Latn").partition("@")[0]):
         return True
     msgstr = parse_label(declared, languages).language or declared
@@ -102,7 +102,7 @@ def _direction(path: Path, header: dict[str, str], languages: LanguagePair) -> b
 
 
 def _plural_forms(rule: str) -> tuple[int, int]:
-    """The forms for one and for several. They are not always the first two: Arabic starts with zero."""
+    """Returns the forms for one and for several. They are not always the first two: Arabic starts with zero."""
     try:
         form = gettext.c2py(rule.partition("plural=")[2].strip("; "))
         return form(1), form(3)

@@ -18,6 +18,7 @@ from rlmt.data.lines import read_lines
 
 Records = Iterable[tuple[int, dict[str, Any]]]
 
+# Looking further ahead finds pairs behind more untranslated records, and holds them all in memory.
 _HEAD_RECORDS = 1000
 
 
@@ -50,7 +51,7 @@ def read_parquet(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
 
 
 def read_hub(spec: str, languages: LanguagePair, reading: Reading) -> Rows:
-    """`spec` is hf:NAME[:CONFIG[:SPLIT]]."""
+    """Reads the Hugging Face data set hf:NAME[:CONFIG[:SPLIT]]."""
     name, config, split = [*spec.split(":", 3)[1:], "", ""][:3]
     try:
         import datasets

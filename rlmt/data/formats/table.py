@@ -22,12 +22,14 @@ from rlmt.data.formats import Rows
 Cells = tuple[int, list[str]]
 """A line number and its cells."""
 
+# Looking further down finds a header under a longer title, and risks taking a pair for one.
 _HEAD_ROWS = 30
-"""How far down a header may be."""
 
 
 @dataclass(frozen=True)
 class Layout:
+    """Which columns of a table hold the source and the references, in that order."""
+
     columns: list[int]
     width: int
     description: str
@@ -59,7 +61,7 @@ def find_header(head: Sequence[Cells], languages: LanguagePair, name: str) -> La
 
 
 def infer_layout(rows: Sequence[Cells], languages: LanguagePair, name: str) -> Layout:
-    """For rows in which no header names both sides: source-only text, or two columns in the order asked for."""
+    """Infers the columns where no header names both sides: source-only text, or two in the order asked for."""
     if not rows:
         raise UserError(f"{name}: no {languages} pairs; it is empty")
     usual = Counter(len(_filled(cells)) for _, cells in reversed(rows)).most_common(1)[0][0]

@@ -24,7 +24,7 @@ def read(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
 
 
 def _choose(tags: tuple[str, ...], languages: LanguagePair, reading: Reading) -> list[int]:
-    """Asked for `pt`, a unit with pt-BR and pt-PT gives its first as the source, or both as references."""
+    """Picks a unit's source and references. For `pt`, pt-BR and pt-PT give one source, or two references."""
     reading.languages.update(filter(None, tags))
     sources, targets = closest(tags, languages, 1), closest(tags, languages, -1)
     if not sources or not targets:

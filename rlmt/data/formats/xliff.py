@@ -48,7 +48,7 @@ def _languages(unit: Element, old: bool) -> tuple[str, str]:
 
 
 def _fits(found: tuple[str, str], source: str, target: str) -> bool:
-    """Only the source language is required to be declared."""
+    """Says whether the declared languages match. Only the source language has to be declared."""
     return bool(closeness(source, found[0]) and (not found[1] or closeness(target, found[1])))
 
 
@@ -71,7 +71,7 @@ def _is_draft(target: Element) -> bool:
 
 
 def _marked(element: Element | None) -> dict[str | int, Element]:
-    """The sentences of a segmented unit, by their ids."""
+    """Returns the sentences of a segmented unit, by their ids."""
     marks = [] if element is None else [mark for mark in element.iter("{*}mrk") if mark.get("mtype") == "seg"]
     return {mark.get("mid", number): mark for number, mark in enumerate(marks)}
 
