@@ -15,6 +15,7 @@ import yaml
 from rlmt.common.errors import UserError
 from rlmt.common.files import atomic_file, atomic_folder, check_format, write_text
 from rlmt.common.remote import address, fetch, local_path, store
+from rlmt.common.remote_lock import remote_lock
 from rlmt.data.splits import Splits
 from rlmt.models.card import Card
 from rlmt.run.config import RunConfig
@@ -63,8 +64,9 @@ class RunFolder:
             except BlockingIOError:
                 raise UserError(f"another run is using {self.path}: wait for it, or choose another output") from None
             try:
-                fetch(self.path)
-                yield
+                with remote_lock(self.path):
+                    fetch(self.path)
+                    yield
             finally:
                 # A run that was refused leaves nothing behind.
                 if is_new and [file.name for file in self.path.iterdir()] == [".lock"]:
