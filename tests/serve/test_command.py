@@ -36,8 +36,11 @@ def stalled(t5_small, tmp_path):
         url = server.wait_until(lambda: server.stdout).split()[-1]
         (tmp_path / "closed").touch()
         asked = [{"q": f"We bought {number} books.", "target": "de"} for number in range(140)]
-        answers = [pool.submit(call, f"{url}/translate", body) for body in asked]
-        server.wait_until(lambda: call(f"{url}/health")[0] == 503, seconds=30)
+        answers = []
+        # The stall alone fails the first check. The second takes five seconds too, in which the other requests arrive.
+        for bodies in (asked[:1], asked[1:]):
+            answers += [pool.submit(call, f"{url}/translate", body) for body in bodies]
+            server.wait_until(lambda: call(f"{url}/health")[0] == 503, seconds=30)
         server.process.send_signal(signal.SIGTERM)
         server.wait_until(lambda: not is_listening(url), seconds=20)
         yield server, answers
