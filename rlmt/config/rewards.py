@@ -8,7 +8,22 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from rlmt.common.section import Section
 
-Guard = Literal["empty", "unfinished", "looping", "copied", "wrong_script", "wrong_size"]
+Guard = Literal[
+    "empty",
+    "unfinished",
+    "looping",
+    "copied",
+    "wrong_script",
+    "wrong_size",
+    "invented",
+    "cut_off",
+    "omission",
+    "wrong_number",
+    "lost_letters",
+    "placeholder",
+]
+FIRST_GUARDS = get_args(Guard)[:6]
+"""All that the first release had, and so what its runs stored for "all guards"."""
 
 
 class RewardEntry(NamedTuple):

@@ -10,12 +10,13 @@ import regex
 
 from rlmt.common.errors import UserError
 from rlmt.common.languages import LanguagePair, script
+from rlmt.config.rewards import Guard
 from rlmt.llm.answer import Answer
 from rlmt.llm.client import LlmClient, describe
 from rlmt.preferences import Candidate, Item, Origin
 from rlmt.preferences.records import distinct
 from rlmt.rewards.base import TextGroup
-from rlmt.rewards.guards import Guard, Guards
+from rlmt.rewards.guards import Guards
 from rlmt.rewards.overlap import SentenceChrf
 from rlmt.text.forms import restore_orthography
 

@@ -2,9 +2,10 @@
 
 import shutil
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 from rlmt.common.errors import UserError
+from rlmt.config.rewards import FIRST_GUARDS, Guard
 from rlmt.run.config import RunConfig
 from rlmt.run.folder import RunFolder
 from rlmt.stages.registry import STAGES
@@ -26,7 +27,7 @@ def reconcile(
         return
     begun = folder.begun_stages()
     before, now = _flatten(stored), _flatten(config.model_dump(mode="json"))
-    changed = [key for key in before if not _within(key, "record", "resources") and before[key] != now.get(key)]
+    changed = [key for key in before if not (_within(key, "record", "resources") or _same(before[key], now.get(key)))]
     changed += [key for key in now if key not in before and before.get(key.rpartition(".")[0], 0) is None]
 
     def refuse(change: str) -> UserError:
@@ -61,6 +62,11 @@ def reconcile(
             shutil.rmtree(folder.stage(name).path, ignore_errors=True)
         if not begun:
             shutil.rmtree(folder.new_model, ignore_errors=True)
+
+
+def _same(stored: Any, setting: Any) -> bool:
+    """Compares a stored setting with today's. "All guards" is the same setting, though there are more of them now."""
+    return bool(stored == setting or (stored, setting) == ([*FIRST_GUARDS], [*get_args(Guard)]))
 
 
 def _within(key: str, *sections: str) -> bool:

@@ -8,6 +8,7 @@ _SHORTEST_LOOP = 20
 _SHORTEST_DOUBLED_PHRASE = 40
 # The shortest loop repeats 14 bytes, which hold a whole block of this size wherever they begin.
 _BLOCK = 7
+_LONGEST_PERIOD = 2000  # Searching further would find whole paragraphs that are doubled, in quadratic time.
 _PROBE = 4  # Bytes that are searched for to find a repetition's period.
 
 
@@ -16,14 +17,22 @@ def _squeezed(text: str) -> bytes:
 
 
 def _repeats_a_block(data: bytes) -> bool:
-    return any(data.find(data[start : start + _BLOCK], start + 1) > 0 for start in range(0, len(data) - _BLOCK, _BLOCK))
+    for start in range(0, len(data) - _BLOCK, _BLOCK):
+        end = start + _LONGEST_PERIOD
+        period = data.find(data[start : start + _BLOCK], start + 1, end) - start
+        # A block is only two letters of Thai, so a distant copy must be longer to be worth a closer look.
+        if period > 0 and (
+            period < _SHORTEST_DOUBLED_PHRASE or data.find(data[start : start + _SHORTEST_LOOP], start + 1, end) > 0
+        ):
+            return True
+    return False
 
 
 def _runs(data: bytes) -> Iterator[tuple[int, int]]:
     """Yields the length and number of copies of each stretch that is repeated back to back."""
     start = 0
     while start + _PROBE < len(data):
-        period = data.find(data[start : start + _PROBE], start + 1) - start
+        period = data.find(data[start : start + _PROBE], start + 1, start + _LONGEST_PERIOD) - start
         if period > 0 and data.startswith(data[start : start + period], start + period):
             unit, copies = data[start : start + period], 2
             while data.startswith(unit, start + copies * period):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from rlmt.config.rewards import FIRST_GUARDS
 from rlmt.models.card import open_model
 from tests.released.make import ARCHIVE, curves
 from tests.toy import steps_logged, train
@@ -42,7 +43,8 @@ def test_its_models_and_preferences_give_the_same_and_a_finished_run_is_left_unt
 
 @pytest.mark.parametrize("name", ["finished", "variants"])
 def test_every_stage_reproduces_its_recorded_curve(expected, name):
-    train("output=again", config=f"{name}.yaml")
+    guarded = [f"{key}.guards={json.dumps(FIRST_GUARDS)}" for key in ("simcl.reward", "preferences.metric")]
+    train("output=again", *guarded, "preferences.metric.mix=chrf", config=f"{name}.yaml")
     ours = curves(Path("again"))
     assert ours.keys() == expected["curves"][name].keys()
     for stage, steps in expected["curves"][name].items():

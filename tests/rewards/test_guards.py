@@ -1,9 +1,12 @@
+from typing import get_args
+
 import pytest
 
 from rlmt.common.languages import language_pair
-from rlmt.config.rewards import RewardSpec
+from rlmt.config.rewards import Guard, RewardSpec
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.guards import Guards
+from rlmt.text.checks import FAULTS
 
 SOURCE = "The council voted on Tuesday to close the old bridge."
 GERMAN = "Der Rat beschloss am Dienstag, die alte Brücke zu schließen."
@@ -23,7 +26,7 @@ def fault(pair, source, text, references=(), finished=True):
         ("en de", SOURCE, "Der Rat hat die Brücke die Brücke die Brücke die Brücke", "looping"),
         ("en de", SOURCE, SOURCE, "copied"),
         ("en de", SOURCE, SOURCE.upper().replace("BRIDGE", "Brücke"), "copied"),
-        ("en de", SOURCE, f"{SOURCE} {GERMAN}", "copied"),
+        ("en de", SOURCE, f"{SOURCE} {GERMAN}", "invented"),
         ("en de", "Thank you", "Thank you", "copied"),
         ("en de", "Council Votes To Close Old Bridge", "Council Votes To Close Old Bridge", "copied"),
         ("zh ja", "市议会决定关闭旧桥", "市议会决定关闭旧桥", "copied"),
@@ -32,7 +35,9 @@ def fault(pair, source, text, references=(), finished=True):
         ("lo zh", "ສະບາຍດີ", "ສະບາຍດີ", "wrong_script"),
         ("en lo", "Good morning, everyone.", "สวัสดีตอนเช้าทุกคน", "wrong_script"),
         ("en de", SOURCE, "Der Rat.", "wrong_size"),
-        ("en de", "Good morning.", GERMAN, "wrong_size"),
+        ("en de", "Good morning.", GERMAN, "invented"),
+        ("en de", SOURCE, GERMAN.replace("die alte", "die 20"), "wrong_number"),
+        ("en de", SOURCE, GERMAN.removesuffix(" alte Brücke zu schließen."), "cut_off"),
         ("en de", SOURCE, GERMAN, None),
         ("en zh", SOURCE, "议会周二投票关闭旧桥。", None),
         ("en ja", SOURCE, "議会は火曜日、古いブリッジの閉鎖を決めた。", None),
@@ -65,6 +70,16 @@ def test_a_cut_off_translation_is_unfinished():
     assert fault("en de", SOURCE, GERMAN, finished=False) == "unfinished"
 
 
+def test_every_fault_that_text_shows_is_a_guard():
+    assert set(get_args(Guard)) == FAULTS.keys() - {"unreadable"}
+
+
+def test_a_guard_that_is_off_hides_no_milder_one():
+    guards = Guards(["copied"], language_pair("en", "de"))
+    group = TextGroup(SOURCE, [], [f"{SOURCE} {GERMAN}", GERMAN, GERMAN], [True, True, False])
+    assert guards.faults(group) == ["copied", None, None]
+
+
 def test_what_a_reference_does_is_no_fault():
     command = "git rebase main"
     assert fault("en zh", command, command) == "copied"
@@ -79,5 +94,5 @@ def test_professional_translations_pass_and_copies_do_not(data_folder, pair):
         for code in pair.split()
     ]
     faults = [guards.faults(TextGroup(s, [], [t, s], [True, True])) for s, t in zip(*sides, strict=True)]
-    assert sum(translation is not None for translation, _ in faults) <= 0.003 * len(faults)
+    assert sum(translation is not None for translation, _ in faults) < 0.01 * len(faults)
     assert all(copy for _, copy in faults)

@@ -1,0 +1,91 @@
+"""Compares the tags and placeholders of two texts."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+import regex
+
+from rlmt.text.patterns import PROTECTED, may_be_protected
+
+_VALUE = "\ufffc"  # Stands in a text's prose for a placeholder or an address.
+_READERS_ATTRIBUTE = regex.compile(r"""(?i)\s(?:alt|title|placeholder|aria-label)\s*+=\s*+(?:"[^"]*+"|'[^']*+')""")
+_OPENERS = "<%{$["
+_MOST_RUN_ON = 8  # Each costs a search of the whole text.
+_EMPTY_ELEMENTS = ("br", "hr", "img", "input", "wbr")
+
+
+@dataclass(frozen=True)
+class Markup:
+    """A text, taken apart into its words and what `PROTECTED` matches."""
+
+    text: str
+    prose: str
+    parts: list[regex.Match[str]]
+
+
+def read_markup(text: str) -> Markup:
+    parts = list(PROTECTED.finditer(text)) if may_be_protected(text) else []
+    prose, position = [], 0
+    for part in parts:
+        prose += [text[position : part.start()], " " if part["tag"] or part["frame"] else _VALUE]
+        position = part.end()
+    return Markup(text, "".join([*prose, text[position:]]).strip(), parts)
+
+
+def keeps_markup(source: Markup, translation: Markup) -> bool:
+    """Returns whether each tag and placeholder is there as often as in the source, and in a valid place."""
+    if translation.prose.count("{") > source.prose.count("{") or translation.prose.count("}") > source.prose.count("}"):
+        return False
+    if not (source.parts or translation.parts):
+        return True
+    before, after = _counts(source), _counts(translation)
+    # An address may run on into words that have no spaces. One that is only new is mostly a missing space.
+    lost = (
+        part[0] in _OPENERS or place >= _MOST_RUN_ON or translation.text.count(part) < before[part]
+        for place, part in enumerate(before - after)
+    )
+    added = (part in before or part[0] in _OPENERS for part in after - before)
+    return (
+        not any(lost)
+        and not any(added)
+        and _sequence(source) == _sequence(translation)
+        and _unpaired(source) == _unpaired(translation)
+        and _empty_pairs(translation) <= _empty_pairs(source)
+    )
+
+
+def _counts(markup: Markup) -> Counter[str]:
+    # A language has its own plural forms, and its own use for `&amp;` and `&nbsp;`.
+    kept = (part[0] for part in markup.parts if not (part["frame"] or part[0] == "#" or part[0].startswith("&")))
+    return Counter(_READERS_ATTRIBUTE.sub("", part) for part in kept)
+
+
+def _sequence(markup: Markup) -> list[str]:
+    return [part[0] for part in markup.parts if part["sequential"]]
+
+
+def _element(part: regex.Match[str]) -> str:
+    """Returns `b` for `<b>`, `/b` for `</b>`, and nothing for what opens or closes nothing."""
+    name = (part["name"] or "").lower()
+    if not (part["tag"] and name) or part[0].endswith("/>") or name in _EMPTY_ELEMENTS:
+        return ""
+    return f"/{name}" if part[0].startswith("</") else name
+
+
+def _unpaired(markup: Markup) -> list[str]:
+    stack: list[str] = []
+    for element in filter(None, map(_element, markup.parts)):
+        if stack and element == f"/{stack[-1]}":
+            stack.pop()
+        else:
+            stack.append(element)
+    return stack
+
+
+def _empty_pairs(markup: Markup) -> int:
+    return sum(
+        _element(second) == f"/{_element(first)}"
+        and not any(map(str.isalnum, markup.text[first.end() : second.start()]))
+        for first, second in pairwise(markup.parts)
+    )
