@@ -11,7 +11,7 @@ _DENSE = re.compile("[\u3005-\u3007\u3400-\u9fff\uac00-\ud7a3\uf900-\ufaff\U0002
 _GLOSS = re.compile(r"[(（][^()（）]*+[)）]")
 _WORD = re.compile(r"\w+")
 # The usual size of a text whose English has size 1, and the range that is allowed for any other language.
-_RELATIVE_SIZE = {"en": 1.0, "de": 1.15, "fr": 1.17, "zh": 0.87, "th": 0.96, "lo": 0.98}
+_RELATIVE_SIZE = {"en": 1.0, "de": 1.12, "fr": 1.17, "zh": 0.87, "th": 0.96, "lo": 0.98}
 _LEAST, _MOST = 0.75, 1.3
 
 
@@ -39,21 +39,23 @@ def _repeats(text: str) -> int:
 class LengthCheck:
     """Each limit has a factor and an allowance in letters, since short sentences vary most.
 
-    About one human translation in 500 lies beyond each. Tighter limits notice shorter clauses, and flag more.
+    About one human translation in a thousand lies beyond each. Tighter limits notice shorter clauses, and flag more.
     """
 
     def __init__(self, languages: LanguagePair) -> None:
         source, target = base_language(languages.source), base_language(languages.target)
-        self._least = _RELATIVE_SIZE.get(target, _LEAST) / _RELATIVE_SIZE.get(source, _MOST)
-        self._most = _RELATIVE_SIZE.get(target, _MOST) / _RELATIVE_SIZE.get(source, _LEAST)
+        # Two languages differ more from each other than either does from English.
+        spread = 1 if "en" in (source, target) else 1.1
+        self._least = _RELATIVE_SIZE.get(target, _LEAST) / _RELATIVE_SIZE.get(source, _MOST) / spread
+        self._most = _RELATIVE_SIZE.get(target, _MOST) / _RELATIVE_SIZE.get(source, _LEAST) * spread
 
     def is_shortish(self, source: str, translation: str) -> bool:
         """Returns whether the translation is shorter than most are, which by itself is no fault."""
-        return size(translation) < 0.92 * self._least * size(source) - 6
+        return size(translation) < 0.94 * self._least * size(source) - 6
 
     def says_less(self, source: str, translation: str) -> bool:
         expected = self._least * size(source)
-        return size(translation) < max(0.66 * expected - 9, 0.85 * expected - 70)
+        return size(translation) < max(0.62 * expected - 9, 0.8 * expected - 70)
 
     def says_more(self, source: str, translation: str) -> bool:
         """Returns whether the translation is far too long, or is long and repeats what the source says once."""
@@ -63,4 +65,4 @@ class LengthCheck:
             return False
         # Translators into other scripts add each name's own spelling in brackets.
         length = size(_GLOSS.sub("", translation))
-        return length > longish and (length > 1.7 * expected + 10 or _repeats(translation) > _repeats(source))
+        return length > longish and (length > 1.72 * expected + 9 or _repeats(translation) > _repeats(source))

@@ -86,7 +86,7 @@ def number_words(language: str) -> NumberWords:
             one = max((one for one in _spelled(engine, 1) if word.startswith(one)), key=len, default="")
             scales[word.removeprefix(one).strip()] = scale
     for number in range(200, 1000, 100):
-        cardinals |= {word: number for word in _spelled(engine, number) if not any(map(word.__contains__, scales))}
+        cardinals |= {word: number for word in _spelled(engine, number) if not word.endswith(tuple(scales))}
     others: dict[str, set[Meaning]] = defaultdict(set)
     for word, meaning in _others(base, locale, engine):
         others[folded(word).strip(". ")].add(meaning)

@@ -17,8 +17,11 @@ _DIGIT_OR_SIGN = re.compile(rf"[\d{''.join(CURRENCIES)}]")
 _NUMERAL = r"\d{1,24}(?:[.,:'’٫٬]\d{1,24}|(?<!\d{4}) \d{3}(?!\d)){0,8}"
 _MARK = re.compile(r"(\D)")
 _CURRENCY_NAME = re.compile(r" (dollar|euro)s?\b")  # "Pounds" and "won" have other meanings.
-_IN_NAME = re.compile(r"(?<=[a-z])|(?<=[a-z]-)")  # km2, COVID-19
+_IN_NAME = re.compile(r"(?<=[a-z])|(?<=[^\W\d]-)")  # km2, COVID-19
 _GROUPED = re.compile(r"(?P<whole>(?!0)\d{1,3}(?P<mark>[^\d:٫])(?:\d{2,3}(?P=mark))*\d{3}|\d+)(?:[.,٫](?P<part>\d+))?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_ROMAN = re.compile(r"\b(?=[IVX])(X{0,3})(IX|IV|V?I{0,3})(?:er?|ème)?\b")
+_ROMAN_UNITS = ("", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX")
 _CLOCK = re.compile(r"(?P<hour>\d\d?)(?:[:.]?(?P<minute>\d\d))?")
 _HALF_OF_DAY = re.compile(r"(?P<range> ?(?:to|and|or|[–/ ]) ?[\d:.]{1,5})? ?(?P<half>[ap])\.? ?m\b")
 _JOINER = re.compile(r" ?(?:and|und|et|y|e)? ?")
@@ -29,7 +32,7 @@ _IMPERIAL = re.compile(
 )
 _FEET_AND_INCHES = re.compile(r"\d['’]\d\d?")
 _METRIC = re.compile(
-    r"\b(?:[kcm]?m|kg)\b|°\s?c|met(?:er|re|ro)|mètre|kilo|gram|lit(?:er|re)|he[ck]tar|cels|grad|米|公[里斤顷]|เมตร|กิโล"
+    r"\b(?:[kcm]?m[23²³]?|kg)\b|°\s?c|met(?:er|re|ro)|mètre|kilo|gram|lit(?:er|re)|he[ck]tar|cels|grad|米|公[里斤顷]|เมตร|กิโล"
 )
 _BUDDHIST_ERA = 543
 # Up to here, a number in a translation may stand for a mere word of the source: "a", "both", "midday".
@@ -96,8 +99,11 @@ def _readings(numeral: re.Match[str], value: Decimal | None) -> Iterator[Reading
         yield set(pieces)
     if value is not None:
         yield {value}
-    if value and clock and clock["minute"] and "." in numeral[0]:
+    if _THOUSANDS.fullmatch(numeral[0]):
+        yield {1000 * pieces[0] + pieces[1]}
+    if value and clock and clock["minute"] and "." in numeral[0] and value < 24:
         yield {value + 12}
+        yield set(pieces)
     if len(numeral[0]) == 4 and not pieces[1:] and 1000 <= (year := pieces[0]) < 2700:
         yield {year + _BUDDHIST_ERA}
         yield {year % 100}
@@ -143,8 +149,9 @@ def _is_whole_word(text: str, start: int, end: int) -> bool:
 
 @lru_cache(maxsize=16)
 def _read(text: str, language: str) -> _Numbers:
+    found = _Numbers(held={10 * len(tens) + _ROMAN_UNITS.index(units) for tens, units in _ROMAN.findall(text)})
     written = text.lower().replace("\u200b", "")
-    text, words, found = folded(written), number_words(language), _Numbers()
+    text, words = folded(written), number_words(language)
     tokens = []
     for token in _tokens(language).finditer(text):
         word = token[0]
@@ -175,7 +182,7 @@ def _read(text: str, language: str) -> _Numbers:
         readings: list[Reading] = [{total} for total in totals[1:]]
         scale = words.scales.get(run[1][0], 1) if run[1:] else 1
         # "5 m" may be metres, and "5 千克" is kilograms.
-        if scale <= 1000 or run[1][0] in "mbt":
+        if scale <= 1000 or (run[1][0] in "mbt" and text[first.start() - 1 : first.start()] not in CURRENCIES):
             readings += _readings(first, value)
         # In "5 to 6 million", both are millions.
         if earlier and scale > 1 and _RANGE.fullmatch(text, earlier[0], first.start()):
@@ -210,7 +217,7 @@ class NumberCheck:
         return (
             bool(lost and new)
             or any(number.is_needed for number in lost)
-            or any(not (number.in_words or _is_at_most(number, _SMALL)) for number in new)
+            or any(number.is_needed and not (number.in_words or _is_at_most(number, _SMALL)) for number in new)
             or not before.signs <= after.held
         )
 

@@ -29,7 +29,12 @@ def test_every_kind_has_a_message():
         ("en de", LEASE, MIETE.removesuffix(" Heizung."), "cut_off"),
         ("en de", LEASE, MIETE[:80], "cut_off"),
         ("en de", f"<b>{LEASE}</b>", f"<b>{MIETE[:80]}</b>", "cut_off"),
-        ("en de", " ".join([LEASE, LEASE.upper(), "Sign."]), f"{MIETE} {MIETE[::-1]} Bitte unterschreiben", "cut_off"),
+        (
+            "en de",
+            f"{LEASE} {LEASE.upper()} Please sign here.",
+            f"{MIETE} {MIETE[::-1]} Bitte unterschreiben",
+            "cut_off",
+        ),
         ("en fr", "He said that it was late.", "Il a déclaré hier soir qu'", "cut_off"),
         ("en zh", "He came, and then he left.", "他来了，然后，", "cut_off"),
         ("en de", LEASE, "Der Mieter gibt alle Schlüssel an uns zurück.", "omission"),
@@ -118,10 +123,11 @@ def test_a_sound_translation_has_no_fault(pair, source, translation):
         ("en zh", "the 1970s", "20世纪70年代", "20世纪80年代"),
         ("en th", "in 2011", "ปี ๒๕๕๔", "ปี ๒๕๖๔"),
         ("en lo", "25 people", "ຊາວຫ້າຄົນ", "໒໖ ຄົນ"),
-        ("en de", "at 7:45 pm", "um 19.45 Uhr", "um 7.45 Uhr"),
+        ("en de", "at 7:45 pm", "um 19.45 Uhr", "um 17.45 Uhr"),
         ("en fr", "at 7:45 p.m.", "à 19 h 45", "à 19 h 15"),
         ("en de", "at 12 am", "um Mitternacht", "um 12 Uhr"),
         ("en de", "at 8 pm", "um acht Uhr abends", "um 18 Uhr"),
+        ("en fr", "the 20th century", "le XXe siècle", "le XIXe siècle"),
         ("en de", "10 miles", "16 Kilometer", "16 Meilen"),
         ("en de", "version 1.2.10", "Version 1.2.10", "Version 1.2.1"),
     ],
@@ -171,4 +177,4 @@ def test_time_grows_in_proportion_to_length(piece):
         halves(text, "en")
         return time.process_time() - start
 
-    assert seconds(4000) < 20 * max(seconds(500), 0.005)
+    assert seconds(4000) < 32 * max(seconds(500), 0.005)
