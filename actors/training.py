@@ -1,6 +1,5 @@
 """Runs a stage's loop on Ray Train's workers, and restarts them from the last checkpoint if one dies."""
 
-import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -10,6 +9,7 @@ import ray
 from actors.placement import Allocation
 from actors.progress import RemoteProgress
 from actors.rank import RankCrash, run_rank
+from actors.reaper import reaped_folder
 from actors.zero import EngineOptions
 from rlmt.common.errors import UserError
 from rlmt.common.remote import fetch
@@ -46,7 +46,7 @@ def _fit(
 
     from actors.ray_internals.train import OnNodeAddress, TrainerWithoutDatasets
 
-    with tempfile.TemporaryDirectory(prefix="rlmt-train-") as scratch:
+    with reaped_folder() as scratch:
         trainer = TrainerWithoutDatasets(
             lambda: run_rank(stored, ranks.threads, options),
             torch_config=OnNodeAddress("nccl" if ranks.gpus else "gloo"),
@@ -56,7 +56,7 @@ def _fit(
                 resources_per_worker={"CPU": ranks.cpus, **({"GPU": ranks.gpus} if ranks.gpus else {})},
                 placement_strategy="PACK" if ranks.gpus else "SPREAD",
             ),
-            run_config=RunConfig(name=name, storage_path=scratch, logging_config=LoggingConfig(log_level="ERROR")),
+            run_config=RunConfig(name=name, storage_path=scratch, logging_config=LoggingConfig(log_level="CRITICAL")),
         )
         # Off the main thread, Ray Train leaves Ctrl-C to us; its own handler exits with status 0.
         fitting = _in_background(trainer.fit)

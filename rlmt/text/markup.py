@@ -10,6 +10,7 @@ from rlmt.text.patterns import PROTECTED, may_be_protected
 
 _VALUE = "\ufffc"  # Stands in a text's prose for a placeholder or an address.
 _READERS_ATTRIBUTE = regex.compile(r"""(?i)\s(?:alt|title|placeholder|aria-label)\s*+=\s*+(?:"[^"]*+"|'[^']*+')""")
+_PRICE = regex.compile(r"\$\d")
 _OPENERS = "<%{$["
 _MOST_RUN_ON = 8  # Each costs a search of the whole text.
 _EMPTY_ELEMENTS = ("br", "hr", "img", "input", "wbr")
@@ -25,7 +26,8 @@ class Markup:
 
 
 def read_markup(text: str) -> Markup:
-    parts = list(PROTECTED.finditer(text)) if may_be_protected(text) else []
+    # `$2` may be a price, so it is compared as a number.
+    parts = [part for part in PROTECTED.finditer(text) if not _PRICE.match(part[0])] if may_be_protected(text) else []
     prose, position = [], 0
     for part in parts:
         prose += [text[position : part.start()], " " if part["tag"] or part["frame"] else _VALUE]

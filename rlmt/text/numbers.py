@@ -27,7 +27,7 @@ _HALF_OF_DAY = re.compile(r"(?P<range> ?(?:to|and|or|[–/ ]) ?[\d:.]{1,5})? ?(?
 _JOINER = re.compile(r" ?(?:and|und|et|y|e)? ?")
 _RANGE = re.compile(r"\D{1,7}")
 _IMPERIAL = re.compile(
-    r"(?:\D{1,7}[\d.,]{1,7})?\W{0,2}(?:square |sq |degrees? )?"
+    r"(?:\D{1,7}[\d.,]{1,7})?\W{0,2}(?:square |sq |cubic |degrees? )?"
     r"(?:miles?|mph|f[eo]{2}t|ft|inch(?:es)?|(?<=\d)in|yards?|acres?|pounds?|lbs?|ounces?|oz|gallons?|f|fahrenheit)\b"
 )
 _FEET_AND_INCHES = re.compile(r"\d['’]\d\d?")
@@ -152,7 +152,7 @@ def _read(text: str, language: str) -> _Numbers:
     found = _Numbers(held={10 * len(tens) + _ROMAN_UNITS.index(units) for tens, units in _ROMAN.findall(text)})
     written = text.lower().replace("\u200b", "")
     text, words = folded(written), number_words(language)
-    tokens = []
+    tokens: list[re.Match[str]] = []
     for token in _tokens(language).finditer(text):
         word = token[0]
         found.held.update(words.others.get(word, ()))
@@ -160,7 +160,8 @@ def _read(text: str, language: str) -> _Numbers:
             found.signs.add(word)
         elif word in words.scales and len(word) <= 2 and word.isascii():
             # The "m" of "5m", and not of every other word.
-            if tokens and tokens[-1]["numeral"] and not text[token.end() : token.end() + 1].isalpha():
+            follows_numeral = tokens and tokens[-1]["numeral"] and token.start() - tokens[-1].end() <= 1
+            if follows_numeral and not text[token.end() : token.end() + 1].isalnum():
                 tokens.append(token)
         elif token["numeral"] or word in words.cardinals or word in words.scales:
             tokens.append(token)

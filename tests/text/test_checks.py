@@ -128,6 +128,8 @@ def test_a_sound_translation_has_no_fault(pair, source, translation):
         ("en de", "at 12 am", "um Mitternacht", "um 12 Uhr"),
         ("en de", "at 8 pm", "um acht Uhr abends", "um 18 Uhr"),
         ("en fr", "the 20th century", "le XXe siècle", "le XIXe siècle"),
+        ("en de", "12 cars on the B33", "12 Autos auf der B 33", "12 Autos auf der B 38"),
+        ("en de", "a $2 charge", "2 Dollar Gebühr", "3 Dollar Gebühr"),
         ("en de", "10 miles", "16 Kilometer", "16 Meilen"),
         ("en de", "version 1.2.10", "Version 1.2.10", "Version 1.2.1"),
     ],
