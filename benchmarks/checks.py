@@ -62,7 +62,7 @@ def measure(pairs: list[Pair], target: str) -> dict[str, str]:
     for name, damage in DAMAGE.items():
         damaged = [(source, text, damage(source, text, draw.choice(pairs)[1])) for source, text in sound]
         found = [bool(checks.faults(source, new)) for source, text, new in damaged if new != text]
-        column[name] = f"{sum(found) / len(found):.0%}" if found else ""
+        column[name] = f"{sum(found) / len(found):.0%}" if len(found) >= 20 else ""
     return column | {
         "median time": f"{median(seconds) * 1e6:.0f} µs",
         "kinds flagged": ", ".join(f"{count} {kind}" for kind, count in kinds.most_common()),

@@ -102,10 +102,11 @@ def rlmt(*words, stdin=b""):
 
 
 def test_the_command_writes_one_line_for_each_line(t5_small):
-    text = f"\ufeff{HOUSE}\r\n\n  {HOUSE} {HOUSE}\u2028{HOUSE}\n你好\n<b\n>"
+    text = f"\ufeff{HOUSE}\r\n\n  {HOUSE} {HOUSE}\u2028{HOUSE}\n你好\n<b\n>\n```\n{HOUSE}\n```"
     result = rlmt("translate", t5_small, "-s", "en", "-t", "de", "--beam", 1, stdin=text.encode())
     assert result.stdout.decode().split("\n")[:4] == text.replace(HOUSE, HAUS).split("\n")[:4]
-    assert result.stdout.count(b"\n") == 5
+    assert result.stdout.count(b"\n") == 8
+    assert result.stdout.decode().endswith(f"```\n{HOUSE}\n```")
     assert b"line 4, column 1: the model cannot read" in result.stderr
 
 
