@@ -25,7 +25,7 @@ def cross_attention(
 ) -> list[np.ndarray]:
     """Gives each target's attention as it chose its tokens, [target tokens, source tokens].
 
-    It is the mean over the heads of the middle layers. Lower ones mostly follow position, and the top ones attend widely.
+    It is the mean over all heads of the middle layers, which align words best.
     """
     encoded = PackedSources(family, [source], dtype)
     forest = build_forest([[[*family.prefix(source), *target[:-1]] for target in targets]])

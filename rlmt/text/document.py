@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from rlmt.common.languages import LanguagePair
 from rlmt.text.checks import FAULTS, Fault
 from rlmt.text.forms import uses_full_width
-from rlmt.text.markup import IGNORING, change_attributes
+from rlmt.text.html_text import IGNORING, change_attributes
 from rlmt.text.messages import Message
 
 _SEVERITY = {fault: rank for rank, fault in enumerate(FAULTS)}

@@ -1,59 +1,93 @@
-"""What HTML and XML need around translation: entities, escaping, CDATA, attributes, and elements to leave alone."""
+"""Compares the tags and placeholders of two texts."""
 
-import html
-from collections.abc import Callable, Collection
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
 
 import regex
-from lxml.html.defs import tags as html_elements
 
-from rlmt.text.patterns import PROTECTED
+from rlmt.text.patterns import PROTECTED, may_be_protected
 
-_PROTECTED_OR_SIGN = regex.compile(f"{PROTECTED.pattern}|[<>&]", regex.V1)
-_ORDINARY_CHARACTER = regex.compile(r"[\p{L}\p{M}\p{Nd}\p{Pi}\p{Pf}\p{Pd}\"'…]")
-_SHOWN_ATTRIBUTE = regex.compile(r"""(?i)(?<=\s(?:alt|title|placeholder|aria-label)\s*=\s*)(?:"[^"]*+"|'[^']*+')""")
-_OPENING_TAG = regex.compile(r"<([\w:.-]++)(?=[\s>])")
-# The odd spacing tells it from the user's own attribute.
-IGNORING = "\ttranslate=no\t"
-
-
-def read_entities(sentence: str) -> str:
-    """Spells out the entities in `don&#39;t` and `caf&eacute;`, and escapes each `<` that could become a tag."""
-
-    def read(part: regex.Match[str]) -> str:
-        if part[0] in "<>":
-            return html.escape(part[0])
-        return character if _ORDINARY_CHARACTER.fullmatch(character := html.unescape(part[0])) else part[0]
-
-    return _PROTECTED_OR_SIGN.sub(read, sentence)
+_VALUE = "\ufffc"  # Stands in a text's prose for a placeholder or an address.
+_READERS_ATTRIBUTE = regex.compile(r"""(?i)\s(?:alt|title|placeholder|aria-label)\s*+=\s*+(?:"[^"]*+"|'[^']*+')""")
+_PRICE = regex.compile(r"\$\d")
+_OPENERS = "<%{$["
+_MOST_RUN_ON = 8  # Each costs a search of the whole text.
+_EMPTY_ELEMENTS = ("br", "hr", "img", "input", "wbr")
 
 
-def escape_words(translation: str, source: str) -> str:
-    """Escapes what the model wrote, and keeps the markup that came from the source."""
-    own = {part[0] for part in PROTECTED.finditer(source)}
-    return _PROTECTED_OR_SIGN.sub(lambda part: part[0] if part[0] in own else html.escape(part[0], False), translation)
+@dataclass(frozen=True)
+class Markup:
+    """A text, taken apart into its words and what `PROTECTED` matches."""
+
+    text: str
+    prose: str
+    parts: list[regex.Match[str]]
 
 
-def change_attributes(text: str, change: Callable[[str], str]) -> str:
-    """Changes the value of each attribute that people read, such as `alt`, outside protected elements."""
-
-    def in_value(quoted: regex.Match[str]) -> str:
-        changed = change(value := html.unescape(quoted[0][1:-1]))
-        return quoted[0] if changed == value else quoted[0][0] + html.escape(changed) + quoted[0][0]
-
-    def in_tag(part: regex.Match[str]) -> str:
-        is_html = part["tag"] and (part["name"] or "").lower() in html_elements and "translate=" not in part[0]
-        return _SHOWN_ATTRIBUTE.sub(in_value, part[0]) if is_html else part[0]
-
-    return PROTECTED.sub(in_tag, text) if _SHOWN_ATTRIBUTE.search(text) else text
+def read_markup(text: str) -> Markup:
+    # `$2` may be a price, so it is compared as a number.
+    parts = [part for part in PROTECTED.finditer(text) if not _PRICE.match(part[0])] if may_be_protected(text) else []
+    prose, position = [], 0
+    for part in parts:
+        prose += [text[position : part.start()], " " if part["tag"] or part["frame"] else _VALUE]
+        position = part.end()
+    return Markup(text, "".join([*prose, text[position:]]).strip(), parts)
 
 
-def shown_attributes(text: str) -> list[str]:
-    """Gives the distinct values that `change_attributes` would change."""
-    values: dict[str, str] = {}
-    change_attributes(text, lambda value: values.setdefault(value, value))
-    return list(values)
+def keeps_markup(source: Markup, translation: Markup) -> bool:
+    """Returns whether each tag and placeholder is there as often as in the source, and in a valid place."""
+    if translation.prose.count("{") > source.prose.count("{") or translation.prose.count("}") > source.prose.count("}"):
+        return False
+    if not (source.parts or translation.parts):
+        return True
+    before, after = _counts(source), _counts(translation)
+    # An address may run on into words that have no spaces. One that is only new is mostly a missing space.
+    lost = (
+        part[0] in _OPENERS or place >= _MOST_RUN_ON or translation.text.count(part) < before[part]
+        for place, part in enumerate(before - after)
+    )
+    added = (part in before or part[0] in _OPENERS for part in after - before)
+    return (
+        not any(lost)
+        and not any(added)
+        and _sequence(source) == _sequence(translation)
+        and _unpaired(source) == _unpaired(translation)
+        and _empty_pairs(translation) <= _empty_pairs(source)
+    )
 
 
-def mark_ignored(text: str, names: Collection[str]) -> str:
-    """Marks elements of these names as not for translation, with `IGNORING`."""
-    return _OPENING_TAG.sub(lambda tag: tag[0] + IGNORING * (tag[1] in names), text) if names else text
+def _counts(markup: Markup) -> Counter[str]:
+    # A language has its own plural forms, and its own use for `&amp;` and `&nbsp;`.
+    kept = (part[0] for part in markup.parts if not (part["frame"] or part[0] == "#" or part[0].startswith("&")))
+    return Counter(_READERS_ATTRIBUTE.sub("", part) for part in kept)
+
+
+def _sequence(markup: Markup) -> list[str]:
+    return [part[0] for part in markup.parts if part["sequential"]]
+
+
+def _element(part: regex.Match[str]) -> str:
+    """Returns `b` for `<b>`, `/b` for `</b>`, and nothing for what opens or closes nothing."""
+    name = (part["name"] or "").lower()
+    if not (part["tag"] and name) or part[0].endswith("/>") or name in _EMPTY_ELEMENTS:
+        return ""
+    return f"/{name}" if part[0].startswith("</") else name
+
+
+def _unpaired(markup: Markup) -> list[str]:
+    stack: list[str] = []
+    for element in filter(None, map(_element, markup.parts)):
+        if stack and element == f"/{stack[-1]}":
+            stack.pop()
+        else:
+            stack.append(element)
+    return stack
+
+
+def _empty_pairs(markup: Markup) -> int:
+    return sum(
+        _element(second) == f"/{_element(first)}"
+        and not any(map(str.isalnum, markup.text[first.end() : second.start()]))
+        for first, second in pairwise(markup.parts)
+    )

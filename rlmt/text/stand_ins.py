@@ -27,8 +27,9 @@ _PEOPLE = regex.compile(
 )
 # What English counts after a placeholder that does not say what it holds.
 _COUNTED = regex.compile(
-    r"(?i) (?:(?:new|more|unread|selected|other) )?(?:people|(?:file|folder|item|result|message|comment|user|member|page"
-    r"|row|record|entrie|error|warning|photo|image|point|character|word|byte|second|minute|hour|day|week|month|year)s)\b"
+    r"(?i) (?:(?:new|more|unread|selected|other) )?(?:people|entries|(?:file|folder|item|result|message|comment|user"
+    r"|member|page|row|record|error|warning|photo|image|point|character|word|byte|second|minute|hour|day|week|month"
+    r"|year)s)\b"
 )
 
 
