@@ -96,4 +96,5 @@ def run(arguments: argparse.Namespace) -> None:
             sys.stdout.buffer.flush()
             for number, translation in enumerate(translations, first):
                 for flag in translation.flags:
-                    print(f"warning: line {number}, column {flag.start + 1}: {flag.message}", file=sys.stderr)
+                    place = f"line {number}, column {flag.start + 1}"
+                    print(f"warning: {place}: {flag.fault}: {flag.message}", file=sys.stderr)

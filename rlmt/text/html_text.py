@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection
 import regex
 from lxml.html.defs import tags as html_elements
 
-from rlmt.text.patterns import PROTECTED
+from rlmt.text.patterns import PROTECTED, READERS_ATTRIBUTE
 
 _PROTECTED_OR_SIGN = regex.compile(f"{PROTECTED.pattern}|[<>&]", regex.V1)
 _ORDINARY_CHARACTER = regex.compile(r"[\p{L}\p{M}\p{Nd}\p{Pi}\p{Pf}\p{Pd}\"'…]")
-_SHOWN_ATTRIBUTE = regex.compile(r"""(?i)(?<=\s(?:alt|title|placeholder|aria-label)\s*=\s*)(?:"[^"]*+"|'[^']*+')""")
+_ENTITY_END = regex.compile(r"#?\w{1,32};")
 _OPENING_TAG = regex.compile(r"<([\w:.-]++)(?=[\s>])")
 # The odd spacing tells it from the user's own attribute.
 IGNORING = "\ttranslate=no\t"
@@ -22,6 +22,8 @@ def read_entities(sentence: str) -> str:
     def read(part: regex.Match[str]) -> str:
         if part[0] in "<>":
             return html.escape(part[0])
+        if part[0] == "&amp;" and not _ENTITY_END.match(sentence, part.end()):
+            return "&"
         return character if _ORDINARY_CHARACTER.fullmatch(character := html.unescape(part[0])) else part[0]
 
     return _PROTECTED_OR_SIGN.sub(read, sentence)
@@ -42,9 +44,9 @@ def change_attributes(text: str, change: Callable[[str], str]) -> str:
 
     def in_tag(part: regex.Match[str]) -> str:
         is_html = part["tag"] and (part["name"] or "").lower() in html_elements and "translate=" not in part[0]
-        return _SHOWN_ATTRIBUTE.sub(in_value, part[0]) if is_html else part[0]
+        return READERS_ATTRIBUTE.sub(in_value, part[0]) if is_html else part[0]
 
-    return PROTECTED.sub(in_tag, text) if _SHOWN_ATTRIBUTE.search(text) else text
+    return PROTECTED.sub(in_tag, text) if READERS_ATTRIBUTE.search(text) else text
 
 
 def shown_attributes(text: str) -> list[str]:

@@ -6,14 +6,12 @@ from itertools import pairwise
 
 import regex
 
-from rlmt.text.patterns import PROTECTED, may_be_protected
+from rlmt.text.patterns import PROTECTED, READERS_ATTRIBUTE, element_of, may_be_protected, unpaired
 
 _VALUE = "\ufffc"  # Stands in a text's prose for a placeholder or an address.
-_READERS_ATTRIBUTE = regex.compile(r"""(?i)\s(?:alt|title|placeholder|aria-label)\s*+=\s*+(?:"[^"]*+"|'[^']*+')""")
 _PRICE = regex.compile(r"\$\d")
 _OPENERS = "<%{$["
 _MOST_RUN_ON = 8  # Each costs a search of the whole text.
-_EMPTY_ELEMENTS = ("br", "hr", "img", "input", "wbr")
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ def keeps_markup(source: Markup, translation: Markup) -> bool:
         not any(lost)
         and not any(added)
         and _sequence(source) == _sequence(translation)
-        and _unpaired(source) == _unpaired(translation)
+        and unpaired(map(element_of, source.parts)) == unpaired(map(element_of, translation.parts))
         and _empty_pairs(translation) <= _empty_pairs(source)
     )
 
@@ -60,34 +58,16 @@ def keeps_markup(source: Markup, translation: Markup) -> bool:
 def _counts(markup: Markup) -> Counter[str]:
     # A language has its own plural forms, and its own use for `&amp;` and `&nbsp;`.
     kept = (part[0] for part in markup.parts if not (part["frame"] or part[0] == "#" or part[0].startswith("&")))
-    return Counter(_READERS_ATTRIBUTE.sub("", part) for part in kept)
+    return Counter(READERS_ATTRIBUTE.sub("", part) for part in kept)
 
 
 def _sequence(markup: Markup) -> list[str]:
     return [part[0] for part in markup.parts if part["sequential"]]
 
 
-def _element(part: regex.Match[str]) -> str:
-    """Returns `b` for `<b>`, `/b` for `</b>`, and nothing for what opens or closes nothing."""
-    name = (part["name"] or "").lower()
-    if not (part["tag"] and name) or part[0].endswith("/>") or name in _EMPTY_ELEMENTS:
-        return ""
-    return f"/{name}" if part[0].startswith("</") else name
-
-
-def _unpaired(markup: Markup) -> list[str]:
-    stack: list[str] = []
-    for element in filter(None, map(_element, markup.parts)):
-        if stack and element == f"/{stack[-1]}":
-            stack.pop()
-        else:
-            stack.append(element)
-    return stack
-
-
 def _empty_pairs(markup: Markup) -> int:
     return sum(
-        _element(second) == f"/{_element(first)}"
+        element_of(second) == f"/{element_of(first)}"
         and not any(map(str.isalnum, markup.text[first.end() : second.start()]))
         for first, second in pairwise(markup.parts)
     )

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import regex
 
-from rlmt.text.patterns import PROTECTED, UNSPACED, may_be_protected
+from rlmt.text.patterns import PROTECTED, UNSPACED, element_of, may_be_protected
 
 # `\X` alone is quadratic in a row of flags: at each, it counts back to the first to see which letters pair up.
 _GRAPHEME = regex.compile(r"\p{Regional_Indicator}{1,2}[\p{GCB=Extend}\p{GCB=ZWJ}]*+|\X")
@@ -32,30 +32,6 @@ class Part:
     @property
     def end(self) -> int:
         return self.start + len(self.text)
-
-
-def unpaired(parts: list[Part]) -> list[str]:
-    """Returns the tags that are left once those that close each other are taken out."""
-    stack: list[str] = []
-    for part in parts:
-        if stack and part.element == f"/{stack[-1]}":
-            stack.pop()
-        elif part.element:
-            stack.append(part.element)
-    return stack
-
-
-def _element(match: regex.Match[str]) -> str:
-    tag, name = match["tag"], (match["name"] or "").lower()
-    if not tag or tag.endswith("/>") or tag[:2] in ("<!", "<?") or name in ("br", "hr", "img", "input", "wbr"):
-        return ""
-    if name:
-        return f"/{name}" if tag.startswith("</") else name
-    if tag in ("[", "![") or tag.startswith("]"):
-        return "/link" if tag.startswith("]") else "link"
-    # `**` and Weblate's marks look alike at both ends, and a closing one leans on the word before it.
-    closes = match.string[match.start() - 1 : match.start()].strip(" ([“\"'") if match.start() else ""
-    return "/" * bool(closes) + tag[:2]
 
 
 class PartFinder:
@@ -82,7 +58,7 @@ class PartFinder:
         for match in () if is_plain else self._pattern.finditer(text):
             parts += self._lost_parts(text, position, match.start())
             kind: Any = next(name for name in ("tag", "value", "sequential", "frame", "break") if match[name])
-            parts.append(Part(match.start(), match[0], kind, _element(match)))
+            parts.append(Part(match.start(), match[0], kind, element_of(match)))
             position = match.end()
         return [*parts, *self._lost_parts(text, position, len(text))]
 

@@ -4,6 +4,7 @@ Requests are searched with these patterns, so every repetition is possessive, bo
 """
 
 import re
+from collections.abc import Iterable
 
 import regex
 
@@ -83,6 +84,10 @@ PROTECTED = regex.compile(
 may_be_protected = re.compile(r"[<{}%$#`&\\@\x1b\[\]*/_]|[.:]\S|(?i:mailto:|www\.)|[A-Za-z0-9+=]{64}").search
 """Every match of `PROTECTED` holds one of these, and this search is ten times as fast."""
 
+READERS_ATTRIBUTE = regex.compile(r"""(?i)(?<=\s(?:alt|title|placeholder|aria-label)\s*=\s*)(?:"[^"]*+"|'[^']*+')""")
+"""Matches the quoted value of an attribute that people read."""
+
+_VOID_ELEMENTS = ("br", "hr", "img", "input", "wbr")
 _BLOCK = regex.compile(
     r"(?i)</?(?:address|article|aside|blockquote|body|br|button|caption|d[dlt]|details|div|fieldset|fig(?:caption|ure)"
     r"|footer|form|h[1-6r]|head(?:er)?|html|label|legend|li|main|nav|[ou]l|option|p|pre|script|section|select|style"
@@ -93,6 +98,31 @@ _BLOCK = regex.compile(
 def ends_sentence(part: regex.Match[str]) -> bool:
     """Returns whether no sentence runs across this match of `PROTECTED`, as none does across `<p>` or `<br>`."""
     return bool(part["frame"] or _BLOCK.match(part[0]))
+
+
+def element_of(part: regex.Match[str]) -> str:
+    """Returns `b` for `<b>`, `/b` for `</b>`, and nothing for a match that opens or closes nothing."""
+    tag, name = part["tag"], (part["name"] or "").lower()
+    if not tag or tag.endswith("/>") or tag.startswith(("<!", "<?", "]]")) or name in _VOID_ELEMENTS:
+        return ""
+    if name:
+        return f"/{name}" if tag.startswith("</") else name
+    if tag in ("[", "![") or tag.startswith("]"):
+        return "/link" if tag.startswith("]") else "link"
+    # `**` and Weblate's marks look alike at both ends, and a closing one leans on the word before it.
+    before = part.string[max(0, part.start() - 1) : part.start()]
+    return "/" * bool(before.strip(" ([“„\"'")) + tag[:2]
+
+
+def unpaired(elements: Iterable[str]) -> list[str]:
+    """Returns the results of `element_of` that are left once those that close each other are taken out."""
+    stack: list[str] = []
+    for element in filter(None, elements):
+        if stack and element == f"/{stack[-1]}":
+            stack.pop()
+        else:
+            stack.append(element)
+    return stack
 
 
 def has_words(text: str) -> bool:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rlmt.text.alignment import Alignment, Span, word_spans
-from rlmt.text.parts import Part, unpaired
+from rlmt.text.parts import Part
+from rlmt.text.patterns import unpaired
 
 Insertion = tuple[int, str]
 """A place in the translation, and the text that goes there."""
@@ -84,7 +85,7 @@ class Tags:
             placed.append(((position, 1, order[mark]), mark, space))
         placed.sort(key=lambda entry: entry[0])
         marks = [mark for _, mark, _ in placed]
-        if unpaired([mark.part for mark in marks]) != unpaired([mark.part for mark in self._marks]):
+        if unpaired(mark.part.element for mark in marks) != unpaired(mark.part.element for mark in self._marks):
             marks = list(self._marks)
         return [(int(key[0]), space + mark.part.text) for (key, _, space), mark in zip(placed, marks, strict=True)]
 

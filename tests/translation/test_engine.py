@@ -107,7 +107,7 @@ def test_the_command_writes_one_line_for_each_line(t5_small):
     assert result.stdout.decode().split("\n")[:4] == text.replace(HOUSE, HAUS).split("\n")[:4]
     assert result.stdout.count(b"\n") == 8
     assert result.stdout.decode().endswith(f"```\n{HOUSE}\n```")
-    assert b"line 4, column 1: the model cannot read" in result.stderr
+    assert b"line 4, column 1: unreadable: the model cannot read" in result.stderr
 
 
 @pytest.mark.parametrize(
