@@ -27,14 +27,24 @@ class Sentence:
     faults: list[Fault] = field(default_factory=list)
     """What is wrong with them, worst first."""
     _checked: dict[str, list[Fault]] = field(default_factory=dict, init=False)
+    _has_invented: bool = field(default=False, init=False)
 
     def add_candidates(self, candidates: Iterable[tuple[str, list[Fault]]], keep_all: bool = False) -> None:
-        """Takes translations with their faults, best first. It stops at the first sound one, unless `keep_all`."""
+        """Takes one search's translations with their faults, best first, up to a sound one unless `keep_all`.
+
+        Once a model has invented text for a sentence, its other beams are inventions too, which the checks may miss.
+        So they are passed over, and whatever another search finds stays flagged.
+        """
         for text, faults in candidates:
+            if "invented" in faults and all(self._checked.values()):
+                self._checked.setdefault(text, faults)
+                self._has_invented = True
+                break
             if not self._checked.setdefault(text, faults) and not keep_all:
                 break
-        self.faults = min(self._checked.values(), key=lambda faults: [_SEVERITY[fault] for fault in faults])
-        self.candidates = [text for text, faults in self._checked.items() if faults == self.faults != ["empty"]]
+        least = min(self._checked.values(), key=lambda faults: [_SEVERITY[fault] for fault in faults])
+        self.candidates = [text for text, faults in self._checked.items() if faults == least != ["empty"]]
+        self.faults = worst_first([*least, "invented"]) if self._has_invented else least
 
     @property
     def choices(self) -> int:

@@ -69,6 +69,10 @@ class Masked:
         return has_words(self._stand_ins.sub("", self.text) if self.values else self.text)
 
     @property
+    def is_label(self) -> bool:
+        return bool(self.accelerator) or self.doubles_ampersands
+
+    @property
     def has_marks(self) -> bool:
         return bool(self.marks)
 

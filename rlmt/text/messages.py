@@ -4,13 +4,14 @@ A branch can only be translated inside its sentence. So a sentence is translated
 translations share is moved out of the message again.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import regex
 
 from rlmt.text.patterns import PROTECTED, UNSPACED
+from rlmt.text.stand_ins import SINGULAR
 
 _HEAD = regex.compile(r"\{\s*+(?P<variable>\w++)\s*+,\s*+(?P<kind>plural|selectordinal|select)\s*+,")
 _SELECTOR = regex.compile(r"\s*+(?:offset:\s*+\d++\s*+)?(?:=\d++|\w++)\s*+(?=\{)")
@@ -31,20 +32,21 @@ class Message:
 
     def variants(self, before: str, after: str) -> list[str]:
         """Gives the sentence around the message, once with each branch."""
-        return [
-            before + _outside_messages(each, lambda text: text.replace("#", self.count)) + after
-            for each in self.branches
-        ]
+        variants = []
+        for selector, branch in zip(self.selectors, self.branches, strict=True):
+            count = self.count.replace("}", SINGULAR) if selector.split()[-1] in ("one", "=1") else self.count
+            variants.append(before + _replace_outside_messages(branch, "#", count) + after)
+        return variants
 
     def join(self, variants: Sequence[str]) -> str:
         """Makes one message of the variants' translations."""
-        rows = [_tokens(variant) for variant in variants]
+        rows = [_tokens(variant.replace(self.count[:-1] + SINGULAR, self.count)) for variant in variants]
         first = self._shared(rows)
         last = self._shared([row[first:][::-1] for row in rows])
         body = ""
         for selector, branch, row in zip(self.selectors, self.branches, rows, strict=True):
             own = "".join(row[first : len(row) - last])
-            own = _outside_messages(own, lambda text: text.replace(self.count, "#")) if "#" in branch else own
+            own = _replace_outside_messages(own, self.count, "#") if "#" in branch else own
             body += f"{selector}{{{own}}}"
         return "".join([*rows[0][:first], self.head, body, "}", *rows[0][len(rows[0]) - last :]])
 
@@ -89,8 +91,8 @@ def _pieces(text: str) -> list[str]:
     return [text[start:end] for start, end in pairwise(bounds)]
 
 
-def _outside_messages(text: str, change: Callable[[str], str]) -> str:
-    return "".join(piece if place % 2 else change(piece) for place, piece in enumerate(_pieces(text)))
+def _replace_outside_messages(text: str, old: str, new: str) -> str:
+    return "".join(piece if place % 2 else piece.replace(old, new) for place, piece in enumerate(_pieces(text)))
 
 
 def _tokens(text: str) -> list[str]:

@@ -11,6 +11,8 @@ import regex
 # They stay as they are in most languages that use Latin letters.
 NAMES = ("Martin", "David", "Robert", "Daniel", "Simon", "Oscar")
 NEUTRAL = regex.compile(r"ZX\d++")
+SINGULAR = ", singular}"
+"""Ends a number's placeholder where the words around it must agree with 1."""
 # They are written in digits, take the plural, and do not read as a day of the month or an hour.
 _NUMBERS = [str(number) for number in (37, 58, 46, 69, 85, 97, 48, 76, 39, 57, 68, 87)]
 
@@ -41,6 +43,7 @@ class StandIns:
         taken = set(NEUTRAL.findall(sentence))
         self._neutral = (name for number in itertools.count(1) if (name := f"ZX{number}") not in taken)
         self._numbers = (number for number in _NUMBERS if number not in sentence)
+        self._one = iter([] if "1" in sentence else ["1"])
         self._names = (name for name in NAMES if has_names and name.lower() not in lowered)
 
     def take(self, placeholder: str, end: int) -> str:
@@ -48,6 +51,8 @@ class StandIns:
         return next(self._kind(placeholder, end), None) or next(self._neutral)
 
     def _kind(self, placeholder: str, end: int) -> Iterator[str]:
+        if placeholder.endswith(SINGULAR):
+            return self._one
         is_variable = placeholder[0] in "{%$:["
         words = [word.lower() for word in _NAME_PARTS.findall(placeholder[:80]) if word != "s"] if is_variable else []
         if _NUMBER_FORMAT.search(placeholder[:80]) or (words and _COUNTS.fullmatch(words[-1])):

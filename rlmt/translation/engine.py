@@ -10,8 +10,9 @@ from rlmt.config.search import Search
 from rlmt.decoding.engine import Engine
 from rlmt.decoding.request import Hypothesis, Request
 from rlmt.text.document import Sentence, Translation
-from rlmt.translation.job import Attempt, Job
+from rlmt.translation.job import Job
 from rlmt.translation.reranking import Reranker
+from rlmt.translation.retries import Attempt
 from rlmt.translation.service import OpenedModel
 from rlmt.translation.translator import Candidate, Translator
 
@@ -46,7 +47,7 @@ class _Lane:
                 turns.append(job)
         # The decoder groups only neighbours that are searched alike.
         for search, alike in attempts.items():
-            requests = translator.requests([attempt.sentence.source for _, attempt in alike], search)
+            requests = translator.requests([attempt.source for _, attempt in alike], search)
             self.running.update(zip(requests, alike, strict=True))
             self.decoder.add(sorted(requests, key=lambda request: -len(request.source)))
 

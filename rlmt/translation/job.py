@@ -16,27 +16,15 @@ from rlmt.models.codec import Codec
 from rlmt.text.checks import Checks, Fault
 from rlmt.text.document import Document, Sentence, Translation, worst_first
 from rlmt.text.html_text import escape_words, mark_ignored
+from rlmt.translation.retries import Attempt, next_attempt, wants_halves
 from rlmt.translation.segmenting import Segmenter
 
 if TYPE_CHECKING:
     from rlmt.translation.translator import Candidate
 
-# A faulty sentence of this many tokens is tried again in halves. They lose context; samples seldom mend a long one.
-_SHORTEST_TO_DIVIDE = 24
-_MENDED_BY_SAMPLES = {"placeholder", "lost_letters"}
-
 _Decoded = TypeVar("_Decoded", bound=Hypothesis)
 Candidates = Callable[[Sequence[str], Search], Sequence[Sequence["Candidate"]]]
 """Decodes sentences as `Translator.candidates` does, in this process or on rollout actors."""
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """One decoding of one sentence."""
-
-    sentence: Sentence
-    search: Search
-    is_retry: bool = False
 
 
 @dataclass(eq=False)
@@ -89,13 +77,16 @@ class Job:
         if attempt.search.method == "sample":
             decoded = sorted(decoded, key=lambda hypothesis: -fmean(hypothesis.logprobs))
         # A generator, since the first candidate usually has no fault, and the others then need no text.
-        checked = (self._checked(sentence, render(sentence.source, hypothesis)) for hypothesis in decoded)
+        checked = (self._checked(attempt, render(attempt.source, hypothesis)) for hypothesis in decoded)
         sentence.add_candidates(checked, keep_all or self.alternatives > 0)
-        retries = self._retries(attempt) if sentence.faults and not attempt.is_retry else []
+        retries = self._retries(attempt) if sentence.faults else []
         self.waiting.extendleft(retries)
+        # The checks take a few capitalised words for a name, which a label is not. Other beams would only be guesses.
+        if sentence.candidates[:1] == [sentence.source] and self._codec.masker.mask(sentence.source).is_label:
+            sentence.faults = worst_first([*sentence.faults, "copied"])
         self.sentences += max(0, len(retries) - 1)
         self.open_sentences += len(retries) - 1
-        return not any(retry.is_retry for retry in retries)
+        return all(retry.sentence is not sentence for retry in retries)
 
     def translations(self) -> list[Translation]:
         # The latest first, as a half can have been divided in its turn.
@@ -105,20 +96,19 @@ class Job:
             sentence.add_candidates([(halves.text(), worst_first(faults))])
         return [document.translation(self.alternatives) for document in self.documents]
 
-    def _checked(self, sentence: Sentence, candidate: "Candidate") -> tuple[str, list[Fault]]:
-        text = escape_words(candidate.text, sentence.source) if sentence.is_html else candidate.text
-        faults = self._checks.faults(sentence.source, text, candidate.finished)
+    def _checked(self, attempt: Attempt, candidate: "Candidate") -> tuple[str, list[Fault]]:
+        source, text = attempt.sentence.source, attempt.read(candidate.text)
+        text = escape_words(text, source) if attempt.sentence.is_html else text
+        faults = self._checks.faults(source, text, candidate.finished)
         return text, faults if candidate.is_intact or "empty" in faults else worst_first([*faults, "placeholder"])
 
     def _retries(self, attempt: Attempt) -> list[Attempt]:
-        """Gives another way to a faulty sentence's translation: its halves if it is long, and otherwise samples."""
-        sentence = attempt.sentence
-        if self._tokens(sentence) >= _SHORTEST_TO_DIVIDE and not _MENDED_BY_SAMPLES.issuperset(sentence.faults):
-            halves, pieces = self._segmenter.divide(sentence)
+        if wants_halves(attempt, self._tokens(attempt.sentence)):
+            halves, pieces = self._segmenter.divide(attempt.sentence)
             if pieces:
-                self._divided.append((sentence, halves))
+                self._divided.append((attempt.sentence, halves))
                 return [Attempt(piece, attempt.search) for piece in pieces]
-        return [Attempt(sentence, retry_search(attempt.search), is_retry=True)]
+        return [retry] if (retry := next_attempt(attempt)) else []
 
     def _tokens(self, sentence: Sentence) -> int:
         return len(self._codec.encode_sources([sentence.source])[0]) - self._codec.prompt_tokens
@@ -135,16 +125,10 @@ def run_in_batches(job: Job, codec: Codec, search: Search, candidates: Candidate
         search = job.waiting[0].search
         attempts = [attempt for attempt in job.waiting if attempt.search == search]
         job.waiting = deque(attempt for attempt in job.waiting if attempt.search != search)
-        results = candidates([attempt.sentence.source for attempt in attempts], search)
+        results = candidates([attempt.source for attempt in attempts], search)
         for attempt, decoded in zip(attempts, results, strict=True):
             job.check(attempt, decoded, lambda _, candidate: candidate)
     return job.translations()
-
-
-def retry_search(search: Search) -> Search:
-    """Returns the search for a sentence whose candidates are all faulty: varied enough to escape, yet likely."""
-    kept = search.model_dump(include={"max_length_ratio", "int8"})
-    return Search(method="sample", candidates=8, top_k=10, temperature=0.8, **kept)
 
 
 def with_beams(search: Search, beams: int) -> Search:

@@ -11,7 +11,7 @@ from rlmt.text.patterns import PROTECTED, has_words
 from rlmt.text.sentences import halves, sentence_spans
 
 # Longer sentences are divided. That loses context, but models trained on sentences begin to leave clauses out.
-_LONGEST_SENTENCE_IN_TOKENS = 160
+_LONGEST_SENTENCE_IN_TOKENS, _LONGEST_SENTENCE_IN_WORDS = 160, 70
 # Each message in a sentence multiplies its variants. Beyond this many, branches are translated without their sentence.
 _MOST_VARIANTS = 36
 
@@ -74,5 +74,7 @@ class Segmenter:
         return sentence if is_new else None
 
     def _fits(self, sentence: str) -> bool:
+        if len(self._codec.masker.mask(sentence).text.split()) > _LONGEST_SENTENCE_IN_WORDS:
+            return False
         is_short = len(sentence.encode(errors="replace")) < self._limit
         return is_short or len(self._codec.encode_sources([sentence])[0]) - self._codec.prompt_tokens <= self._limit

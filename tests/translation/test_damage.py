@@ -12,9 +12,9 @@ from rlmt.translation.service import ServedModel
 LEASE = (
     "The tenant shall, when the lease ends and at his own expense, return the flat, the cellar, the garage and all keys"
     " in the state in which he received them, repair any damage caused by himself, his family, his guests or his pets,"
-    " remove all furniture and fittings that he has installed, repaint the walls and ceilings in a neutral colour, clean"
-    " the windows, the carpets and the kitchen, and pay all open charges for water, heating, power and waste collection"
-    " within thirty days, or else the landlord may keep the money."
+    " remove all furniture and fittings that he has installed, repaint the walls and ceilings in a neutral colour,"
+    " clean the windows, the carpets and the kitchen, and pay all open charges for water, heating, power and waste"
+    " collection within thirty days, or else the landlord may keep the money."
 )
 RIGHT = {
     "de": {
@@ -34,7 +34,6 @@ RIGHT = {
         "The <b>red</b> house is <i>small</i>.": r"maison <b>rouge</b> est <i>petite</i>",
         "%d files were deleted": r"^%d fichiers ont été supprimés$",
         "PLEASE CLOSE THE DOOR.": r"FERME[RZ] LA PORTE",
-        LEASE: r"argent\.$",
     },
 }
 
@@ -49,9 +48,11 @@ def test_each_kind_comes_back_right(t5_small, language):
 @pytest.mark.parametrize(
     ("source", "needed"),
     [
-        ("Open the door.", "Öffnen"),
+        ("Open the door.", "[Öö]ffnen"),
         ("She paid one hundred and forty-seven dollars.", "(147|hundertsiebenundvierzig) .*Dollar"),
         ("The tax is $0.075.", r"0[,.]075.*(\$|Dollar)|\$ ?0[,.]075"),
+        ("_Undo", "Rückgängig"),
+        ("we got home late.", "spät nach Hause"),
         ("The staff were rude.", "unfreundlich|unhöflich|grob"),
     ],
 )

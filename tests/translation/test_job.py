@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from rlmt.common.languages import language_pair
 from rlmt.config.search import Search
 from rlmt.models.codec import Codec
-from rlmt.translation.job import Job, retry_search, run_in_batches, translate_texts
+from rlmt.translation.job import Job, run_in_batches, translate_texts
+from rlmt.translation.retries import sampling
 from rlmt.translation.translator import Candidate
 
 
@@ -85,14 +86,23 @@ def test_sentences_are_spaced_as_the_target_language_does(codec, source, target,
 def test_faults_are_flagged_where_they_stand(codec):
     written = {"Loop.": ["Haus, " * 9], "Say it.": ["", "."], "Hi Martin.": ["Hallo."], "Fine.": ["", "Gut."]}
     text = "Loop. Say it. Hi {name}. Fine.\n你好"
-    result = translate(codec, text, written.get)
-    assert [(flag.fault, text[flag.start : flag.end]) for flag in result.flags] == [
-        ("looping", "Loop."),
-        ("empty", "Say it."),
-        ("placeholder", "Hi {name}."),
-        ("unreadable", "你好"),
+    result = translate(codec, text, lambda sentence: written[sentence.removeprefix("- ")])
+    assert list({text[flag.start : flag.end]: flag.fault for flag in result.flags[::-1]}.items())[::-1] == [
+        ("Loop.", "looping"),
+        ("Say it.", "empty"),
+        ("Hi {name}.", "placeholder"),
+        ("你好", "unreadable"),
     ]
     assert result.text.endswith(" Say it. Hallo {name}. Gut.\n你好")
+
+
+def test_an_invention_is_not_replaced_by_another_that_the_checks_miss(codec):
+    written = {
+        "The room was cold.": ["Das Frühstück war reichhaltig und reichhaltig, das Personal war nett.", "Gute Lage."],
+        "- The room was cold.": ["- Das Zimmer war kalt."],
+    }
+    result = translate(codec, "The room was cold.", written.get)
+    assert (result.text, [flag.fault for flag in result.flags]) == ("Das Zimmer war kalt.", ["invented"])
 
 
 def test_alternatives_are_whole_texts(codec):
@@ -105,12 +115,12 @@ def test_only_faulty_sentences_get_a_second_try(codec):
 
     def candidates(sentences, search):
         calls.append((list(sentences), search))
-        if search == retry_search(Search()):
-            return [[Candidate([1], [-9.0], True, "Unwahrscheinlich."), Candidate([1], [-1.0], True, "Zwei.")]]
-        return [[Candidate([1], [-1.0], True, "Eins.")], [Candidate([1], [-1.0], False, "Zwei zwei " * 9)]]
+        if search == sampling(Search()):
+            return [[Candidate([1], [-9.0], True, "Drei."), Candidate([1], [-1.0], True, "Zwei.")]]
+        return [[Candidate([1], [-1.0], each == "One.", "Eins.")] for each in sentences]
 
     assert translate_texts(["One. Two.", ""], codec, Search(), candidates) == ["Eins. Zwei.", ""]
-    assert calls == [(["One.", "Two."], Search()), (["Two."], retry_search(Search()))]
+    assert calls == [(["One.", "Two."], Search()), (["- Two."], Search()), (["Two."], sampling(Search()))]
 
 
 @pytest.mark.parametrize("unit", ["🇩🇪", "🇩", "`"], ids=ascii)
@@ -148,14 +158,17 @@ def test_a_long_sentence_that_the_model_cuts_off_is_translated_in_halves(codec):
         ),
         (
             "Add {n, plural, one {# file} other {# files {g, select, a {here} other {there}}}}",
-            {"Add 37 file", "Add 37 files here", "Add 37 files there"},
+            {"Add 1 file", "Add 37 files here", "Add 37 files there"},
             "ADD {n, plural, one {# FILE} other {# FILES {g, select, a {HERE} other {THERE}}}}",
         ),
     ],
 )
 def test_each_branch_of_a_message_is_translated_in_its_sentence(codec, text, seen, expected):
     asked = set()
-    assert translate(codec, text, lambda sentence: asked.add(sentence) or shout(sentence)).text == expected
+    assert (
+        translate(codec, text, lambda sentence: asked.add(sentence.removeprefix("- ")) or shout(sentence)).text
+        == expected
+    )
     assert asked == seen
 
 
