@@ -9,7 +9,6 @@ import rlmt
 from actors.cluster import connect
 from rlmt.api import train
 from rlmt.cli.display import Display
-from rlmt.evaluation.report import Report
 from rlmt.run.config_file import load_config
 from rlmt.translation.service import ServedModel
 
@@ -32,8 +31,8 @@ def run(arguments: argparse.Namespace) -> None:
     with connect():
         with display:
             report = train(config, display)
-        [(_, result)] = standings = list(report.tests.values())
-        print(Report({"held-out sentences": standings[0]}).text())
+        [(_, result)] = report.tests.values()
+        print(report.text())
         for title, changes in (("improved", result.most_improved[:3]), ("worsened", result.most_worsened[:1])):
             for change in changes:
                 print(f"\nAmong the most {title}: {change.source}")

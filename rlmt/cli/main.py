@@ -15,7 +15,7 @@ COMMANDS = {
     "demo": "tune, evaluate and query a real model on the built-in sample",
     "train": "run a config's stages; the same command again resumes",
     "translate": "translate text, one line out per line in",
-    "evaluate": "score models on a corpus; the first is the baseline",
+    "evaluate": "score models or files of translations on a corpus; the first is the baseline",
     "score": "print a reward, one score per line",
     "data": "say what was read from a corpus, and what was skipped",
     "label": "serve the page on which people rank translations",

@@ -1,20 +1,23 @@
-"""Runs one model on one test set, and collects what the report needs of it."""
+"""Collects what the report needs of one system on one test set."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import scipy
 
+from rlmt.common.languages import LanguagePair
 from rlmt.common.progress import Progress
 from rlmt.config.search import Search
 from rlmt.data.corpus import Corpus
+from rlmt.evaluation.faults import find_faults
 from rlmt.evaluation.translating import Candidates, translate_corpus
 from rlmt.models.codec import Codec
 from rlmt.preferences.rankings import pairwise_accuracy
 from rlmt.rewards.base import Reward, TextGroup
 from rlmt.rewards.overlap import SentenceBleu
+from rlmt.text.checks import Fault
 
 # The sample for ranking agreement. A larger one gives a steadier figure, and costs more decoding than the test set.
 _RANKED_SOURCES, _RANKED_CANDIDATES, _RANKED_TOKENS = 100, 8, 128
@@ -31,24 +34,35 @@ class RankingAgreement:
 
 @dataclass(frozen=True)
 class Output:
-    """A system's translations of a test set, with any COMET score of each."""
+    """A system's translations of a test set, with the faults and any COMET score of each."""
 
     translations: Sequence[str]
     ordering: RankingAgreement | None = None
     comet: Sequence[float] | None = None
+    faults: Sequence[Sequence[Fault]] | None = None
+
+
+def assess(corpus: Corpus, languages: LanguagePair, translations: Sequence[str], comet: Reward | None = None) -> Output:
+    """Checks and scores translations, wherever they were made."""
+    scores = [score for [score] in comet.score(_groups(corpus, translations))] if comet else None
+    return Output(translations, comet=scores, faults=find_faults(corpus, languages, translations))
 
 
 def run_test(
     corpus: Corpus, codec: Codec, candidates: Candidates, comet: Reward | None, progress: Progress, task: str
 ) -> Output:
+    """Has a model translate a test set, and assesses the result."""
     translations = translate_corpus(corpus, codec, candidates, progress, task)
-    groups = [
+    sample = _groups(corpus, translations)[:: math.ceil(len(corpus) / _RANKED_SOURCES)]
+    output = assess(corpus, codec.card.languages, translations, comet)
+    return replace(output, ordering=_ranking_agreement(sample, codec, candidates))
+
+
+def _groups(corpus: Corpus, translations: Sequence[str]) -> list[TextGroup]:
+    return [
         TextGroup(source, references, [text], [True])
         for source, references, text in zip(corpus.sources, corpus.references, translations, strict=True)
     ]
-    scores = [score for [score] in comet.score(groups)] if comet else None
-    sample = groups[:: math.ceil(len(groups) / _RANKED_SOURCES)]
-    return Output(translations, _ranking_agreement(sample, codec, candidates), scores)
 
 
 def _ranking_agreement(sample: Sequence[TextGroup], codec: Codec, candidates: Candidates) -> RankingAgreement | None:

@@ -15,7 +15,7 @@ from rlmt.evaluation.comparison import compare
 from rlmt.evaluation.dev_set import DevSet, as_scored
 from rlmt.evaluation.metrics import comet_reward
 from rlmt.evaluation.outputs import Output, run_test
-from rlmt.evaluation.report import Report
+from rlmt.evaluation.report import BASE, SELECTED, Report, Setup
 from rlmt.models.card import Card
 from rlmt.models.codec import Codec
 from rlmt.preferences.database import PreferenceDatabase
@@ -127,8 +127,8 @@ class Pipeline:
         return pinned
 
     def _report(self, backend: Backend, results: dict[str, dict[str, Any]]) -> Report:
-        """Makes the selected model the run's, and tests it against the base model."""
-        tests, length_penalty = {}, None
+        """Makes the selected model the run's, tests it against the base model, and saves the translations of both."""
+        config, splits, outputs, systems, length_penalty = self._config, self._splits, {}, {}, None
         if self._translators:
             first, last = results[self._translators[0]], results[self._translators[-1]]
             base, _ = self._tuned(backend, self._base, first["start"], last["metric"])
@@ -138,12 +138,21 @@ class Pipeline:
                 length_penalty |= {"metric": last["metric"], "dev": scores[last["metric"]]}
             self._folder.keep_model(selected)
             after, before = self._test(backend, selected), self._test(backend, base)
-            for name, corpus in self._splits.tests.items():
-                outputs = {"start": before[name], "result": after[name]}
-                tests[name] = compare(corpus, self._config.languages.target, outputs)
-        return Report(
-            tests, results, {name: read_metrics(self._folder.stage(name).path) for name in results}, length_penalty
+            outputs = {name: {BASE: before[name], SELECTED: after[name]} for name in splits.tests}
+            origin = config.model if isinstance(config.model, str) else "a new Transformer"
+            systems = {BASE: origin, SELECTED: f"{config.output.rstrip('/')}/{self._folder.model.name}"}
+        corpora, languages, dev = {name: splits.tests[name] for name in outputs}, config.languages, config.data.dev
+        training = {"train": (config.data.train, len(splits.train)), "dev": ([dev] if dev else [], len(splits.dev))}
+        sizes = {name: len(corpus) for name, corpus in corpora.items()}
+        report = Report(
+            {name: compare(corpus, languages.target, outputs[name]) for name, corpus in corpora.items()},
+            results,
+            {name: read_metrics(self._folder.stage(name).path) for name in results},
+            length_penalty,
+            Setup(languages.source, languages.target, systems, sizes, config.output, training),
         )
+        report.write_translations(self._folder.path, corpora, outputs)
+        return report
 
     def _tuned(self, backend: Backend, card: Card, scores: Metrics, metric: Any) -> tuple[Card, Metrics]:
         """Gives the card with its tuned length penalty, which the first format's results do not all have."""
