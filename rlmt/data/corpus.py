@@ -133,7 +133,8 @@ class Corpus:
         """One translation per pair, from a file with a line per pair, or with lines for the blank pairs too."""
         if len(translations) == len(self):
             return list(translations)
-        if len(translations) == self.reading.entries:
+        # Blank lines at the end shift nothing.
+        if len(translations) >= self.reading.entries and not "".join(translations[self.reading.entries :]).strip():
             return [translations[entry] for entry in self.store.column("entry")[self.rows]]
         blank = f" ({self.reading.entries:,} with the blank ones)" if self.reading.entries != len(self) else ""
         raise UserError(f"{name} has {len(translations):,} lines, but {self.name} has {len(self):,} sources{blank}")

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sacrebleu
-from rlmt.evaluation.length_penalty import tune_length_penalty
 from sacrebleu.significance import PairedTest
 from scipy import stats
 
 from rlmt.common.errors import UserError
 from rlmt.data.corpus import Corpus
 from rlmt.evaluation.comparison import compare
+from rlmt.evaluation.dev_set import tune_length_penalty
 from rlmt.evaluation.metrics import corpus_score
 from rlmt.evaluation.outputs import Output, RankingAgreement
 from rlmt.evaluation.report import Report
@@ -161,12 +161,15 @@ def test_a_report_is_read_as_it_was_written(compared, tmp_path):
 
 def test_a_released_report_is_read(released):
     report = Report.read(released / "finished")
-    assert {"format": 1, **report.record()} == json.loads((released / "finished/report.json").read_text())
-    assert "0.63 ± 0.61" in report.text()
+    stored = json.loads((released / "finished/report.json").read_text())
+    for system in stored["tests"]["test.tsv"]:
+        system |= {"faults": {}, "fault_examples": []}
+    assert {"format": 1, **report.record()} == stored | {"setup": None, "objections": {}}
+    assert report.text() + "\n" == json.loads((released / "expected.json").read_text())["report"]
     Report(report.tests, report.stages, length_penalty={"value": 1.4, "metric": "bleu", "dev": 20.0}).write(released)
     page = (released / "report.html").read_text()
     assert "The selected model is better than the base model" in page and "<th>base model<th>selected" in page
-    assert "untuned" in page
+    assert "untuned" in page and "fault" not in page
 
 
 @pytest.mark.parametrize("run", ["finished", "cut"])
@@ -201,5 +204,5 @@ def test_quotes_averages_and_comet(tmp_path):
 @pytest.mark.parametrize(("peak", "expected", "passes"), [(1.9, 1.8, 3), (0.5, 0.6, 3), (1.05, 1.0, 2), (9, 3.0, 5)])
 def test_the_length_penalty_climbs_to_the_peak(peak, expected, passes):
     tried = []
-    penalty, _ = tune_length_penalty(lambda value: tried.append(value) or -abs(value - peak), 1.0, -abs(1 - peak))
-    assert (penalty, len(tried)) == (expected, passes)
+    penalty = tune_length_penalty(lambda value: tried.append(value) or -abs(value - peak), 1.0)
+    assert (penalty, len(set(tried) - {1.0})) == (expected, passes)

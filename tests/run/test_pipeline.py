@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import sacrebleu
 
 from rlmt.common.errors import UserError
 from rlmt.common.languages import language_pair
@@ -138,6 +139,20 @@ def test_a_finished_run_keeps_only_what_resuming_and_serving_need(project):
     assert train(*keys)[0].text() == report.text()
     assert files("run") == before
     assert train(*keys, "sft.steps=8")[0].stages["sft"]["steps"] == 8
+
+
+def test_the_report_names_the_run_and_keeps_its_translations(project, toy_model):
+    report, _ = train("sft.steps=1", "data.dev=null", f"data.test={Path.cwd() / 'test.tsv'}")
+    facts = dict(report.facts)
+    assert (facts["run"], facts["base model"], facts["selected"]) == ("run", str(toy_model), "run/model")
+    assert facts["test"] == "test.tsv (8 segments)" and facts["dev"].startswith("split off train (")
+    assert "verdict on selected: " in report.text() and "result" not in report.text()
+    [systems] = report.tests.values()
+    references = Path("run/translations/test.tsv.reference.txt").read_text().splitlines()
+    for name, system in zip(("base-model", "selected"), systems, strict=True):
+        saved = Path(f"run/translations/test.tsv.{name}.txt").read_text().splitlines()
+        assert sacrebleu.corpus_chrf(saved, [references]).score == pytest.approx(system.scores["chrf"].value)
+        assert "any" in system.faults
 
 
 def test_another_test_set_gives_a_finished_run_a_new_report(project):
