@@ -148,10 +148,19 @@ def added_faults(systems: Sequence[SystemScores]) -> dict[str, FaultCount]:
     return {kind: count for kind, count in counts if count.change > 0 and (kind == ANY or _is_significant(count))}
 
 
+def significant_changes(systems: Sequence[SystemScores]) -> list[dict[str, float]]:
+    """Returns one system's significant changes of score, on each test set.
+
+    Each score is another chance of luck, hence Bonferroni's correction.
+    """
+    deciding = [{name: each.scores[name] for name in _DECIDING_METRICS if name in each.scores} for each in systems]
+    level = _SIGNIFICANCE_LEVEL / sum(map(len, deciding))
+    return [{name: each.change for name, each in scores.items() if (each.p_value or 1) < level} for scores in deciding]
+
+
 def verdict(systems: Sequence[SystemScores]) -> Verdict:
-    """Judges one system on all test sets. Each score is another chance of luck, hence Bonferroni's correction."""
-    estimates = [each for system in systems for name, each in system.scores.items() if name in _DECIDING_METRICS]
-    signs = {each.change > 0 for each in estimates if (each.p_value or 1) < _SIGNIFICANCE_LEVEL / len(estimates)}
+    """Judges one system on all test sets, by its scores and its faults."""
+    signs = {change > 0 for changes in significant_changes(systems) for change in changes.values()}
     if (total := average(systems).faults.get(ANY)) and total.change < 0 and _is_significant(total):
         signs.add(True)
     # A rise that may be luck is enough to keep a system from being better, but not to make it worse.

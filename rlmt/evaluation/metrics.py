@@ -1,5 +1,6 @@
 """Corpus BLEU and chrF, by sacreBLEU. This is the only module that calls its private methods."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,7 +49,9 @@ def corpus_score(
     is_plain = name.startswith("plain_")
 
     def scored_form(text: str) -> str:
-        return restore_orthography(text, language).translate(_PLAIN_QUOTES) if is_plain else text
+        if not is_plain:
+            return text
+        return restore_orthography(unicodedata.normalize("NFC", text), language).translate(_PLAIN_QUOTES)
 
     metric = CHRF() if name.endswith("chrf") else BLEU(tokenize=bleu_tokenizer(language), force=True)
     # One segment at a time: given a corpus, sacreBLEU holds the n-grams of all its references at once.

@@ -1,7 +1,6 @@
 """Shows the results of a run or an evaluation as text, as report.json and as a self-contained report.html."""
 
 import difflib
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
@@ -18,7 +17,7 @@ from rlmt.common.files import read_record, write_record, write_text
 from rlmt.common.languages import english_name
 from rlmt.common.validation import first_problem
 from rlmt.data.corpus import Corpus
-from rlmt.evaluation.comparison import SystemScores, Verdict, added_faults, average, verdict
+from rlmt.evaluation.comparison import SystemScores, Verdict, added_faults, average, significant_changes, verdict
 from rlmt.evaluation.faults import ANY
 from rlmt.evaluation.outputs import Output
 from rlmt.evaluation.saving import save_translations
@@ -131,6 +130,19 @@ class Report:
         return {systems[0].model: verdict(systems) for systems in self._compared}
 
     @property
+    def evidence(self) -> dict[str, list[str]]:
+        """For each system, the changes in its scores that the verdict counts."""
+        tests = [self.labels.get(name, name) for name in self.tests]
+        return {
+            systems[0].model: [
+                f"{_TITLES[metric]} {change:+.2f} on {test}"
+                for test, changes in zip(tests, significant_changes(systems), strict=True)
+                for metric, change in changes.items()
+            ]
+            for systems in self._compared
+        }
+
+    @property
     def objections(self) -> dict[str, str]:
         """For each system that breaks more text than the baseline, a sentence that gives the counts."""
         objections = {}
@@ -208,12 +220,13 @@ class Report:
 
 
 def _shortened(names: Iterable[str]) -> dict[str, str]:
-    """Takes from absolute paths the folder that they all share, unless two names would then be the same."""
-    whole = {name: name for name in names}
-    paths = {name: Path(name) for name in whole if Path(name).is_absolute()}
-    shared = os.path.commonpath([path.parent for path in paths.values()] or ["/"])
-    short = whole | {name: str(path.relative_to(shared)) for name, path in paths.items()}
-    return short if len(set(short.values())) == len(short) else whole
+    """Cuts absolute paths to as few of their last parts as tell all the names apart."""
+    parts = {name: Path(name).parts if Path(name).is_absolute() else (name,) for name in names}
+    for kept in range(1, max(map(len, parts.values()), default=0)):
+        short = {name: "/".join(each[-kept:]) for name, each in parts.items()}
+        if len(set(short.values())) == len(short):
+            return short
+    return {name: name for name in parts}
 
 
 def _language(code: str) -> str:

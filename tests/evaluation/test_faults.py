@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -181,7 +182,7 @@ def test_the_page_on_a_phone(page, tmp_path):  # noqa: F811
     text = page.inner_text("body")
     for wanted in ("Run bikes", "t5-small", "German (de)", "test.tsv (40 segments)", setup.date, "<img src=x>"):
         assert wanted in text
-    assert "1 with a fault against 0" in page.inner_text(".verdict.mixed")
+    assert re.search(r"BLEU \+\S+ on test.tsv.*1 with a fault against 0", page.inner_text(".verdict.mixed"), re.S)
     assert "loss: 3.56 at step 1, 1.72 at step 9" in text and "no reason to hold a model back" in text
     assert "p < 0.001" in text and "0.000" not in text and "/data" not in text
     assert "lang" in page.inner_text("h3:has-text('worsened') + dl .loss mark >> nth=-1")

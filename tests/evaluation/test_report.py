@@ -101,6 +101,7 @@ def test_intervals_and_p_values_are_sacrebleus(compared):
         ("zh", "zh", "你好，世界！我们今天去公园（北京）。", "你好,世界!我们今天去公园(北京)。"),
         ("th", "char", "ดื่มน\u0e49\u0e33ชาทุกวัน", "ดื่มน\u0e49\u0e4d\u0e32ชาทุกวัน"),
         ("lo", "char", "ສະບາຍດີ \u0edc\u0ec9ອຍ", "ສະບາຍດີ \u0eab\u0e99\u0ec9ອຍ"),
+        ("de", "13a", "Er geht zur Tür hinaus.", "Er geht zur Tu\u0308r hinaus."),
         ("de", "13a", "Er sagt „Haus“ zu uns.", 'Er sagt "Haus" zu uns.'),
     ],
 )
