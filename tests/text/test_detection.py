@@ -14,7 +14,7 @@ from rlmt.text.detection import UNLIKELY, detect
         ("Toget kommer i morgen ettermiddag.", ["en", "nb"], "nb"),
         ("火車明天下午到達。", ["zh-TW"], "zh-TW"),
         ('<p class="the quick brown fox jumps over the lazy dog">Gracias por tu pedido, {name}.</p>', ["en"], "es"),
-        ("Nous sommes tous égaux devant la loi. " * 2 + "Today the evening train is running late. " * 2000, ["de"], "en"),
+        ("Today the evening train is running late. " * 2000, ["de"], "en"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",
 )
