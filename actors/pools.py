@@ -112,7 +112,7 @@ class GpuRolloutPool(RolloutPool):
 
     @cached_property
     def _transfer(self) -> Any:
-        from actors.gpu_transfer import GpuTransfer
+        from actors.vllm_engine import GpuTransfer
 
         def call(actor: Any, method: str, **arguments: Any) -> None:
             ray.get(actor.call.options(max_task_retries=0).remote(self._factory, "transfer", method, arguments))
