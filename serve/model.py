@@ -40,8 +40,7 @@ class Model:
         self._flags = metrics.Counter("rlmt_flagged_sentences", "Sentences that stayed faulty.", tag_keys=("fault",))
         self._corrections = metrics.Counter("rlmt_stored_corrections", "New corrections from /suggest.")
 
-    async def translate(self, texts: list[str], is_html: bool = False, alternatives: int = 0) -> list[Translation]:
-        job = Job(texts, is_html, alternatives)
+    async def translate(self, job: Job) -> list[Translation]:
         translations = await asyncio.wrap_future(self._worker.submit(job))
         if job.sentences:
             self._sentences.inc(job.sentences)
@@ -57,7 +56,7 @@ class Model:
         if database.path.stat().st_size >= _MAX_DATABASE_BYTES:
             raise UserError(f"{database.path} has reached 1 GiB, and takes no more suggestions")
         pairs = await asyncio.to_thread(sentence_pairs, source, correction, self._languages)
-        machine = await self.translate([source for source, _ in pairs])
+        machine = await self.translate(Job([source for source, _ in pairs]))
         origin = Origin("person", "suggest")
         edits = [PostEdit(*pair, own.text, origin) for pair, own in zip(pairs, machine, strict=True)]
         if stored := await asyncio.to_thread(database.add_post_edits, edits):

@@ -1,14 +1,13 @@
 """Signs that a corpus is not what its user thinks: shifted lines, swapped sides, another language."""
 
 from collections import Counter
-from functools import cache
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from rlmt.common.languages import LanguagePair, base_language, english_name
 from rlmt.data.corpus import Corpus
+from rlmt.text.detection import identifier
 
 # Longer windows raise fewer false alarms, and miss shorter runs of shifted lines.
 _WINDOW = 50
@@ -71,30 +70,23 @@ def _misalignment(corpus: Corpus) -> str:
     )
 
 
-@cache
-def _identifier() -> Any:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-    return LanguageIdentifier.from_model_file(MODEL_FILE)
-
-
 def _language_problems(corpus: Corpus, languages: LanguagePair) -> list[str]:
     sample = corpus.take(np.unique(np.linspace(0, len(corpus) - 1, _SAMPLE).astype(int)))
     codes = base_language(languages.source), base_language(languages.target)
     sides = sample.sources, [texts[0] for texts in sample.references if texts]
     # Chinese says in a character what takes three bytes anywhere else.
     telling = [[text[:200] for text in texts if len(text.encode()) >= _MIN_BYTES] for texts in sides]
-    votes = [Counter(_identifier().classify(text)[0] for text in texts) for texts in telling]
+    votes = [Counter(identifier().classify(text)[0] for text in texts) for texts in telling]
     in_the_other = [votes[side][codes[1 - side]] for side in (0, 1)]
     if codes[0] != codes[1] and sum(in_the_other) >= 3:
         shares = [count / max(1, seen.total()) for count, seen in zip(in_the_other, votes, strict=True)]
         # A language that the identifier does not know can still be seen to stand on the wrong side.
-        known = [share for share, code in zip(shares, codes[::-1], strict=True) if code in _identifier().labels]
+        known = [share for share, code in zip(shares, codes[::-1], strict=True) if code in identifier().labels]
         if known and min(known) > 0.2 and votes[1]:
             return [f"likely swapped: about {min(known):.0%} of pairs read as {languages.target}-{languages.source}"]
     problems = []
     for role, code, seen in zip(("sources", "references"), codes, votes, strict=True):
-        if seen.total() >= 3 and code in _identifier().labels and seen[code] < 0.1 * seen.total():
+        if seen.total() >= 3 and code in identifier().labels and seen[code] < 0.1 * seen.total():
             commonest = english_name(seen.most_common(1)[0][0])
             problems.append(f"the {role} read as {commonest}, not {english_name(code)}")
     return problems

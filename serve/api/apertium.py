@@ -5,12 +5,14 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, Field
 
-from serve.api.models import find_route
-from serve.api.parameters import Parameters
+from rlmt.translation.job import Job
+from serve.api.parameters import Flags, Parameters
+from serve.api.translating import translate_job
 
 
 class Translated(BaseModel):
     translatedText: str
+    flags: Flags = []
 
 
 class Reply(BaseModel):
@@ -30,6 +32,6 @@ class Translate(Parameters):
 
 @router.get("/translate", openapi_extra=Translate.in_query())
 async def translate(request: Request, asked: Annotated[Translate, Depends(Translate.read)]) -> Reply:
-    route = find_route(request.app.state.routes, *asked.langpair.split("|"))
-    (result,) = await route.translate([asked.q], is_html=asked.format == "html")
-    return Reply(responseData=Translated(translatedText=result.text))
+    job = Job([asked.q], is_html=asked.format == "html")
+    (answer,) = await translate_job(request.app.state.routes, job, *asked.langpair.split("|"))
+    return Reply(responseData=Translated(translatedText=answer.translation.text, flags=answer.translation.flags))

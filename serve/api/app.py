@@ -10,6 +10,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from rlmt import __version__
+from rlmt.text.detection import identifier
 from serve.api import apertium, deepl, libretranslate
 from serve.api.models import Route
 
@@ -32,6 +33,7 @@ async def _refusal(request: Request, error: Exception) -> Response:
 
 
 def build_app(routes: Sequence[Route], key_digest: str | None) -> FastAPI:
+    identifier()  # Loaded now, or each of the first requests would load its own.
     # FastAPI's own /docs loads its scripts from other hosts.
     app = FastAPIOffline(title="rlmt", version=__version__, redoc_url=None)
     app.state.routes, app.state.key_digest = routes, key_digest

@@ -1,6 +1,5 @@
 """DeepL's wire format."""
 
-import re
 from typing import Annotated, Literal
 
 import langcodes
@@ -8,8 +7,9 @@ from fastapi import APIRouter, Depends, HTTPException, Request
 from pydantic import BaseModel, Field
 
 from rlmt.common.languages import base_language
-from serve.api.models import find_route
-from serve.api.parameters import Language, Parameters
+from rlmt.translation.job import Job
+from serve.api.parameters import Flags, Language, Parameters
+from serve.api.translating import translate_job
 
 
 class DeepLError(BaseModel):
@@ -18,15 +18,14 @@ class DeepLError(BaseModel):
 
 router = APIRouter(prefix="/v2", tags=["DeepL"], responses={"4XX": {"model": DeepLError}, 503: {"model": DeepLError}})
 
-_TAG_WITH_CONTENT = re.compile(r"<([\w:.-]++)[^<>]*+(?<!/)>(?!</\1>)")
-
 
 class Translate(Parameters):
     text: list[str] | str = Field(examples=[["Hello, world."]])
     source_lang: Language | None = Field(None, examples=["EN"])
     target_lang: Language = Field(examples=["DE"])
     tag_handling: Literal["html", "xml"] | None = None
-    ignore_tags: list[str] | str = Field("", description='Empty elements only: mark others with `translate="no"`.')
+    ignore_tags: list[str] | str = Field("", description="Elements whose content stays as it is.")
+    split_sentences: str | int | None = Field(None, description="With `nonewlines` or `0`, a line break is a space.")
     glossary_id: str | None = Field(None, description="Not supported.")
 
 
@@ -38,10 +37,18 @@ class Translation(BaseModel):
     text: str
     detected_source_language: str
     billed_characters: int
+    flags: Flags = []
 
 
 class Translations(BaseModel):
     translations: list[Translation]
+
+
+class Usage(BaseModel):
+    """Nothing is billed, so nothing is counted, and clients that watch the quota never stop."""
+
+    character_count: int = 0
+    character_limit: int = 10**12
 
 
 class DeepLLanguage(BaseModel):
@@ -50,27 +57,35 @@ class DeepLLanguage(BaseModel):
     supports_formality: bool = False
 
 
-def _refuse_what_would_be_ignored(asked: Translate, texts: list[str]) -> None:
-    if asked.glossary_id:
-        raise HTTPException(400, "Glossaries are not supported")
-    ignored = set(asked.ignore_tags.split(",") if isinstance(asked.ignore_tags, str) else asked.ignore_tags) - {""}
-    if ignored and any(ignored.intersection(_TAG_WITH_CONTENT.findall(text)) for text in texts):
-        raise HTTPException(400, 'ignore_tags is not supported: mark those elements with translate="no"')
-
-
 @router.post("/translate", openapi_extra=Translate.in_body())
 async def translate(request: Request, asked: Annotated[Translate, Depends(Translate.read)]) -> Translations:
-    route = find_route(request.app.state.routes, asked.source_lang, asked.target_lang)
-    texts = [asked.text] if isinstance(asked.text, str) else asked.text
-    _refuse_what_would_be_ignored(asked, texts)
-    results = await route.translate(texts, is_html=asked.tag_handling is not None)
-    source = base_language(route.languages.source).upper()
+    if asked.glossary_id:
+        raise HTTPException(400, "Glossaries are not supported")
+    ignored = asked.ignore_tags.split(",") if isinstance(asked.ignore_tags, str) else asked.ignore_tags
+    job = Job(
+        [asked.text] if isinstance(asked.text, str) else asked.text,
+        is_html=asked.tag_handling is not None,
+        ignored_tags=frozenset(filter(None, map(str.strip, ignored))),
+        joins_lines=str(asked.split_sentences) in ("nonewlines", "0"),
+    )
+    answers = await translate_job(request.app.state.routes, job, asked.source_lang, asked.target_lang)
     return Translations(
         translations=[
-            Translation(text=result.text, detected_source_language=source, billed_characters=len(text))
-            for text, result in zip(texts, results, strict=True)
+            Translation(
+                text=answer.translation.text,
+                detected_source_language=base_language(asked.source_lang or answer.language).upper(),
+                billed_characters=len(text),
+                flags=answer.translation.flags,
+            )
+            for text, answer in zip(job.texts, answers, strict=True)
         ]
     )
+
+
+@router.get("/usage", dependencies=[Depends(Parameters.read)])
+@router.post("/usage", dependencies=[Depends(Parameters.read)])
+async def usage() -> Usage:
+    return Usage()
 
 
 @router.get("/languages", openapi_extra=Languages.in_query())

@@ -10,8 +10,9 @@ from ray.exceptions import RayActorError
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 
 from rlmt.common.errors import UserError
-from rlmt.common.languages import LanguagePair, closeness
+from rlmt.common.languages import LanguagePair, closeness, is_language, same_language
 from rlmt.text.document import Translation
+from rlmt.translation.job import Job
 
 MAX_CHARACTERS = 500_000
 MAX_TEXTS = 10_000
@@ -30,10 +31,8 @@ class Route:
     handle: Any
     takes_suggestions: bool
 
-    async def translate(self, texts: list[str], is_html: bool = False, alternatives: int = 0) -> list[Translation]:
-        if len(texts) > MAX_TEXTS or sum(map(len, texts)) > MAX_CHARACTERS:
-            raise HTTPException(413, f"A request holds at most {MAX_TEXTS:,} texts and {MAX_CHARACTERS:,} characters")
-        return await self._call("translate", texts, is_html, alternatives)
+    async def translate(self, job: Job) -> list[Translation]:
+        return await self._call("translate", job)
 
     async def suggest(self, source: str, correction: str) -> None:
         if not self.takes_suggestions:
@@ -51,7 +50,7 @@ class Route:
     async def is_up(self) -> bool:
         """Returns whether an empty job gets through the model's decode loop in time."""
         try:
-            await asyncio.wait_for(self.translate([]), _SECONDS_TO_ANSWER_A_CHECK)
+            await asyncio.wait_for(self.translate(Job([])), _SECONDS_TO_ANSWER_A_CHECK)
         except HTTPException as refusal:
             return refusal.status_code == 429
         except TimeoutError:
@@ -70,11 +69,22 @@ class Route:
         raise HTTPException(503, f"The {self.languages} model is not available", _RETRY_SOON)
 
 
+def _fit(asked: str, served: str) -> int:
+    """Scores a served language. At worst a bare code takes any script, as OmegaT asks for `zh` when it means `zh-TW`."""
+    is_bare = asked.isalpha() and is_language(asked)
+    return closeness(asked, served, any_region=True) or int(is_bare and same_language(asked, served))
+
+
+def routes_into(routes: Sequence[Route], target: str) -> list[Route]:
+    """Returns, for each language that can be translated into `target`, the route that matches best."""
+    sources = [route.languages.source for route in routes if _fit(target, route.languages.target)]
+    return [find_route(routes, source, target) for source in sources or [None]]
+
+
 def find_route(routes: Sequence[Route], source: str | None, target: str) -> Route:
     """Returns the route whose languages match best. Without `source`, one model alone must write `target`."""
     scores = [
-        closeness(source or route.languages.source, route.languages.source, any_region=True)
-        * closeness(target, route.languages.target, any_region=True)
+        _fit(source or route.languages.source, route.languages.source) * _fit(target, route.languages.target)
         for route in routes
     ]
     best, served = max(scores), ", ".join(str(route.languages) for route in routes)

@@ -10,6 +10,7 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
+from rlmt.text.document import Flag
 from serve.api.access import admit
 from serve.api.models import MAX_TEXTS
 
@@ -17,6 +18,9 @@ MAX_BODY_BYTES = 8 << 20
 _MAX_FIELDS = MAX_TEXTS + 100
 
 Language = Annotated[str, Field(max_length=35)]
+Flags = Annotated[
+    list[Flag], Field(exclude_if=lambda flags: not flags, description="Sentences that need a person's eye, if any.")
+]
 
 
 class Parameters(BaseModel):

@@ -42,8 +42,12 @@ function show(asked, reply) {
   Object.assign(translation, { readOnly: false, lang: asked.target });
   edit(shown.text);
   const characters = [...asked.q];
-  flags.replaceChildren(...(reply.flags ?? []).map(({ start, end, message }) =>
-    element("li", { textContent: `“${characters.slice(start, end).join("")}”: ${message}.` })));
+  flags.replaceChildren(...(reply.flags ?? []).map(({ fault, start, end, message }) => {
+    const item = element("li");
+    const quoted = characters.slice(start, Math.min(end, start + 200)).join("") + (end > start + 200 ? "…" : "");
+    item.append(element("strong", { textContent: fault }), `: ${message}. `, element("q", { textContent: quoted, dir: "auto" }));
+    return item;
+  }));
   alternatives.replaceChildren(...reply.alternatives.map((text) =>
     element("button", { textContent: text, dir: "auto", lang: asked.target, onclick: () => edit(text) })));
   others.hidden = !reply.alternatives.length;

@@ -21,6 +21,7 @@ def served(asked, codes):
         ("pt-BR", ["pt_PT", "pt"], "pt"),
         ("pt-BR", ["pt", "pt_BR", "pt_PT"], "pt_BR"),
         ("zh-TW", ["zh", "zho_Hant"], "zho_Hant"),
+        ("zh", ["zh-TW", "zh-CN"], "zh-CN"),
         ("EN-US", ["de", "eng"], "eng"),
     ],
 )

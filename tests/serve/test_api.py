@@ -8,6 +8,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.parse import urlencode, urlsplit
 
 import deepl
@@ -25,6 +26,7 @@ from tests.browser import browser, page  # noqa: F401
 from tests.serve.helpers import PAYMENT, call, make_run
 
 HOUSE, HAUS = "The house is wonderful.", "Das Haus ist wunderbar."
+SPANISH = "Mañana cerramos la tienda a las seis de la tarde."
 
 
 @dataclass
@@ -68,6 +70,10 @@ def test_libretranslatepy(server):
     assert client.translate(HOUSE, "en", "de") == HAUS
     assert client.translate(HOUSE, "en", "fr") == "La maison est merveilleuse."
     assert client.languages()[0] == {"code": "en", "name": "English", "targets": ["de", "fr"]}
+    assert [client.detect(text)[0]["language"] for text in ("Good morning", SPANISH, HAUS)] == ["en", "es", "de"]
+    assert client.detect("42") == [{"language": "en", "confidence": 0}]
+    with pytest.raises(HTTPError, match="400"):
+        client.translate(SPANISH, "auto", "de")
 
 
 def test_deep_translator(server):
@@ -83,8 +89,32 @@ def test_deepl(server):
     assert [language.code for language in client.get_target_languages()] == ["DE", "FR"]
     with pytest.raises(deepl.DeepLException, match="auto to EN-US is not supported"):
         client.translate_text(HAUS, target_lang="EN-US")
-    with pytest.raises(deepl.DeepLException, match="ignore_tags"):
-        client.translate_text("<x>Keep</x> it", target_lang="DE", tag_handling="xml", ignore_tags="x")
+    with pytest.raises(deepl.DeepLException, match="reads as Spanish"):
+        client.translate_text(SPANISH, target_lang="DE")
+    assert client.translate_text(SPANISH, source_lang="EN", target_lang="DE").detected_source_lang == "EN"
+    usage = client.get_usage()
+    assert usage.character.valid and not usage.any_limit_reached
+
+
+def test_deepls_ignored_tags_and_line_breaks(server):
+    client = deepl.Translator("unused", server_url=server.url)
+    options = {"target_lang": "DE", "tag_handling": "xml", "ignore_tags": ["x", "name"]}
+    kept = client.translate_text("We are reading <name>The Old House</name> today.", **options).text
+    assert "<name>The Old House</name>" in kept and "heute" in kept.lower()
+    wrapped = HOUSE.replace(" is ", "\nis ")
+    assert client.translate_text(wrapped, target_lang="DE", split_sentences="nonewlines").text == HAUS
+    assert "\n" in client.translate_text(wrapped, target_lang="DE").text
+
+
+def test_every_format_flags_a_text_in_another_language(server):
+    libre = server.translate([f"{HOUSE} {HOUSE} {HOUSE}", SPANISH], source="auto")
+    assert [each["language"] for each in libre["detectedLanguage"]] == ["en", "es"] and libre["flags"][0] == []
+    request = {"text": [HOUSE, SPANISH], "source_lang": "EN", "target_lang": "DE"}
+    sound, foreign = call(f"{server.url}/v2/translate", request)[1]["translations"]
+    apertium = call(f"{server.url}/translate?{urlencode({'q': SPANISH, 'langpair': 'en|de'})}")[1]["responseData"]
+    message = "the text reads as Spanish, and the model reads English"
+    flag = {"fault": "unreadable", "start": 0, "end": len(SPANISH), "message": message}
+    assert libre["flags"][1][0] == foreign["flags"][0] == apertium["flags"][0] == flag and "flags" not in sound
 
 
 def test_apertium_as_omegat_asks(server):
@@ -103,7 +133,8 @@ def test_apertium_as_omegat_asks(server):
 def test_lists_auto_and_alternatives(server):
     reply = server.translate([HOUSE, "", "42"], source="auto", alternatives=5)
     assert reply["translatedText"] == [HAUS, "", "42"]
-    assert reply["detectedLanguage"] == [{"language": "en", "confidence": 100}] * 3
+    assert reply["detectedLanguage"][0]["language"] == "en" and 90 < reply["detectedLanguage"][0]["confidence"] < 100
+    assert reply["detectedLanguage"][1:] == [{"language": "en", "confidence": 0}] * 2
     assert [len({HAUS, *others}) for others in reply["alternatives"]] == [6, 1, 1]
     assert server.translate(HOUSE) == {"translatedText": HAUS}
     assert server.translate([]) == {"translatedText": []}
@@ -203,6 +234,10 @@ def test_the_page(server, page):  # noqa: F811
     expect(page.locator("#status")).to_contain_text("saved", timeout=60_000)
     stored = PreferenceDatabase(server.run).post_edits()[-1]
     assert (stored.source, stored.text) == (source, page.input_value("#translation"))
+
+    page.fill("#source", SPANISH)
+    page.press("#source", "Control+Enter")
+    expect(page.locator("#flags li").first).to_contain_text("unreadable: the text reads as Spanish", timeout=60_000)
 
     page.click("text=API")
     expect(page.locator(".opblock-summary-path", has_text="/suggest")).to_be_visible(timeout=60_000)

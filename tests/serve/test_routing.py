@@ -1,0 +1,50 @@
+"""Which model answers a client. The gateway is real, and each model only says its languages."""
+
+import threading
+
+import deepl
+import pytest
+import uvicorn
+
+from rlmt.common.languages import language_pair
+from rlmt.text.document import Translation
+from serve.api.app import build_app
+from serve.api.models import Route
+from tests.serve.helpers import call, wait_until
+
+
+class Naming(Route):
+    async def translate(self, job):
+        return [Translation(str(self.languages), [], []) for _ in job.texts]
+
+
+@pytest.fixture(scope="module")
+def url():
+    pairs = [("en", "zh-TW"), ("en", "no"), ("en", "de"), ("fr", "de"), ("haw", "en")]
+    app = build_app([Naming(language_pair(*pair), None, False) for pair in pairs], None)
+    server = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=0, log_level="error", ws="none"))
+    (thread := threading.Thread(target=server.run)).start()
+    wait_until(lambda: server.started)
+    yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
+    server.should_exit = True
+    thread.join()
+
+
+def test_omegats_zh_finds_traditional_chinese(url):
+    assert call(f"{url}/translate?q=Hello&langpair=en|zh")[1]["responseData"] == {"translatedText": "en-zh-TW"}
+
+
+def test_deepls_nb_finds_norwegian(url):
+    assert deepl.Translator("unused", server_url=url).translate_text("Hello", target_lang="NB").text == "en-no"
+
+
+def test_the_detected_language_chooses_the_model(url):
+    client = deepl.Translator("unused", server_url=url)
+    for text, source in (("The shop closes at six.", "en"), ("Le magasin ferme à six heures.", "fr")):
+        result = client.translate_text(text, target_lang="DE")
+        assert (result.text, result.detected_source_lang) == (f"{source}-de", source.upper())
+
+
+def test_a_language_that_cannot_be_detected_is_not_refused(url):
+    _, reply = call(f"{url}/translate", {"q": "Aloha kakahiaka, pehea ʻoe i kēia lā?", "target": "en"})
+    assert reply == {"translatedText": "haw-en", "detectedLanguage": {"language": "haw", "confidence": 0}}
