@@ -70,7 +70,7 @@ class Route:
 
 
 def _fit(asked: str, served: str) -> int:
-    """Scores a served language. At worst a bare code takes any script, as OmegaT asks for `zh` when it means `zh-TW`."""
+    """Scores a served language. At worst a bare code takes any script, as OmegaT sends `zh` for `zh-TW`."""
     is_bare = asked.isalpha() and is_language(asked)
     return closeness(asked, served, any_region=True) or int(is_bare and same_language(asked, served))
 

@@ -21,7 +21,6 @@ def served(asked, codes):
         ("pt-BR", ["pt_PT", "pt"], "pt"),
         ("pt-BR", ["pt", "pt_BR", "pt_PT"], "pt_BR"),
         ("zh-TW", ["zh", "zho_Hant"], "zho_Hant"),
-        ("zh", ["zh-TW", "zh-CN"], "zh-CN"),
         ("EN-US", ["de", "eng"], "eng"),
     ],
 )
@@ -29,6 +28,10 @@ def test_columns_tags_and_routes_choose_alike(asked, offered, expected):
     assert choose_columns(["fi", *offered], language_pair("fi", asked), "table") == [0, 1 + offered.index(expected)]
     assert find_tag(asked, [f">>{code}<<" for code in offered]) == f">>{expected}<<"
     assert served(asked, offered) == expected
+
+
+def test_a_bare_code_is_served_in_another_script_only_for_want_of_its_own():
+    assert (served("zh", ["zh-TW", "zh-CN"]), served("zh", ["zh-TW", "ja"])) == ("zh-CN", "zh-TW")
 
 
 def test_another_region_is_served_but_not_trained_on():

@@ -91,9 +91,6 @@ def test_deepl(server):
         client.translate_text(HAUS, target_lang="EN-US")
     with pytest.raises(deepl.DeepLException, match="reads as Spanish"):
         client.translate_text(SPANISH, target_lang="DE")
-    assert client.translate_text(SPANISH, source_lang="EN", target_lang="DE").detected_source_lang == "EN"
-    usage = client.get_usage()
-    assert usage.character.valid and not usage.any_limit_reached
 
 
 def test_deepls_ignored_tags_and_line_breaks(server):

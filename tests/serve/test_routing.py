@@ -38,11 +38,18 @@ def test_deepls_nb_finds_norwegian(url):
     assert deepl.Translator("unused", server_url=url).translate_text("Hello", target_lang="NB").text == "en-no"
 
 
+def test_deepls_usage_has_no_limit_to_reach(url):
+    usage = deepl.Translator("unused", server_url=url).get_usage()
+    assert usage.character.valid and not usage.any_limit_reached
+
+
 def test_the_detected_language_chooses_the_model(url):
     client = deepl.Translator("unused", server_url=url)
     for text, source in (("The shop closes at six.", "en"), ("Le magasin ferme à six heures.", "fr")):
         result = client.translate_text(text, target_lang="DE")
         assert (result.text, result.detected_source_lang) == (f"{source}-de", source.upper())
+    named = client.translate_text("Le magasin ferme à six heures.", source_lang="EN", target_lang="DE")
+    assert (named.text, named.detected_source_lang) == ("en-de", "EN")
 
 
 def test_a_language_that_cannot_be_detected_is_not_refused(url):
