@@ -15,13 +15,13 @@ from rlmt.decoding.request import Hypothesis
 from rlmt.models.codec import Codec
 from rlmt.text.checks import Checks, Fault
 from rlmt.text.document import Document, Sentence, Translation, worst_first
-from rlmt.text.markup import escape_words, mark_ignored
+from rlmt.text.html_text import escape_words, mark_ignored
 from rlmt.translation.segmenting import Segmenter
 
 if TYPE_CHECKING:
     from rlmt.translation.translator import Candidate
 
-# A faulty sentence of this many tokens is tried again in halves. Halves lose context, and samples seldom mend a long one.
+# A faulty sentence of this many tokens is tried again in halves. They lose context; samples seldom mend a long one.
 _SHORTEST_TO_DIVIDE = 24
 _MENDED_BY_SAMPLES = {"placeholder", "lost_letters"}
 

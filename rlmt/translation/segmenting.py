@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rlmt.models.codec import Codec
 from rlmt.text.document import Choice, Document, Sentence
-from rlmt.text.markup import read_entities, shown_attributes
+from rlmt.text.html_text import read_entities, shown_attributes
 from rlmt.text.messages import find_messages
 from rlmt.text.patterns import PROTECTED, has_words
 from rlmt.text.sentences import halves, sentence_spans
@@ -55,7 +55,7 @@ class Segmenter:
                 yield from self.segment(document.attributes[value])
 
     def divide(self, sentence: Sentence) -> tuple[Document, list[Sentence]]:
-        """Gives a sentence as a document of two halves, or of none if it has no place to divide, and those to decode."""
+        """Gives a sentence as a document of two halves, if it has a place to divide, and the halves to decode."""
         document = Document(sentence.source, self._codec.card.languages)
         spans = halves(sentence.source, document.languages.source)
         # Halves are not shared, so that each is done before the sentence that waits for it.
