@@ -31,10 +31,10 @@ def detect(text: str, expected: Collection[str]) -> dict[str, float]:
     A word or two fit many languages, so each expected one starts out as likely as all others together. One that
     py3langid does not know is left out. A text without words, or of code, gives nothing.
     """
-    words = PROTECTED.sub(" ", text)
-    # From all over the text, which may begin with a quotation. Repeated words would make py3langid less sure.
-    chosen = dict.fromkeys(words.split()[:: 1 + len(words) // _SAMPLE_CHARACTERS])
-    sample = " ".join(chosen)[:_SAMPLE_CHARACTERS]
+    # Repeated words would make py3langid less sure.
+    words = list(dict.fromkeys(PROTECTED.sub(" ", text).split()))
+    # From all over the text, which may begin with a quotation.
+    sample = " ".join(words[:: 1 + sum(map(len, words)) // _SAMPLE_CHARACTERS])[:_SAMPLE_CHARACTERS]
     if not has_words(sample) or (ranked := identifier().rank(sample))[0][0] == _NO_LANGUAGE:
         return {}
     weights = {label: probability for label, probability in ranked if label != _NO_LANGUAGE}
