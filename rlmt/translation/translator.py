@@ -60,7 +60,7 @@ class Translator:
     ) -> list[list[Candidate]]:
         """Returns each sentence's candidates: samples in the order drawn, or beams best first."""
         results = self.decoder.generate(self.requests(sentences, search, seeds))
-        return [self._with_text(sentence, hypotheses) for sentence, hypotheses in zip(sentences, results, strict=True)]
+        return [self.render(sentence, hypotheses) for sentence, hypotheses in zip(sentences, results, strict=True)]
 
     def requests(self, sentences: Sequence[str], search: Search, seeds: Sequence[Seed] | None = None) -> list[Request]:
         """Encodes sentences for the decoder. Their tagged phrases are translated at once, all in one batch."""
