@@ -30,6 +30,10 @@ def test_columns_tags_and_routes_choose_alike(asked, offered, expected):
     assert served(asked, offered) == expected
 
 
+def test_a_bare_code_is_served_in_another_script_only_for_want_of_its_own():
+    assert (served("zh", ["zh-TW", "zh-CN"]), served("zh", ["zh-TW", "ja"])) == ("zh-CN", "zh-TW")
+
+
 def test_another_region_is_served_but_not_trained_on():
     assert served("pt-BR", ["pt-PT"]) == "pt-PT"
     assert not closeness("pt-BR", "pt-PT")
