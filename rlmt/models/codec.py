@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any
 
 from rlmt import __version__
@@ -13,6 +13,7 @@ from rlmt.models.families import ENCODER_DECODERS
 from rlmt.models.framing import Framing, frame
 from rlmt.text.forms import restore_orthography
 from rlmt.text.masking import Masker
+from rlmt.text.spelling import LOST, Speller
 
 if TYPE_CHECKING:
     from rlmt.models.card import Card
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 _MAX_TOKENS = 512
 # A larger cache of tokenized words is emptied less often, and takes more memory.
 _REMEMBERED_WORDS = 200_000
+ADDED_CHARACTERS = "rlmt_added_characters"
+"""The key in config.json of the characters that the model was pretrained without."""
 
 
 class Codec:
@@ -90,11 +93,40 @@ class Codec:
         return self._encode_masked([source.text for source in masked]), target_ids
 
     def decode(self, outputs: Sequence[Sequence[int]]) -> list[str]:
-        """Returns the model's own words, with whatever was masked still masked."""
+        """Returns the model's own words, with whatever was masked still masked, and no unknown token."""
         texts = self.tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return [
-            restore_orthography(" ".join(text.split()), self.card.languages.target) for text in texts[: len(outputs)]
-        ]
+        texts = [self._spell(ids) if self.unknown in ids else text for ids, text in zip(outputs, texts, strict=False)]
+        return [restore_orthography(" ".join(text.split()), self.card.languages.target) for text in texts]
+
+    @cached_property
+    def unknown(self) -> int | None:
+        """The id that stands for what the tokenizer lacks. Byte-level ones have none, or reuse their end token."""
+        token = self.tokenizer.unk_token_id
+        return None if token in self.framing.specials.ends else token
+
+    def lacks(self, character: str, side: str = "text_target") -> bool:
+        # Doubled, as SentencePiece passes an unknown character on to Marian's vocabulary only if it stands alone.
+        return self.unknown in self._tokenize(side, [2 * character])[0]
+
+    def has_unknown(self, source: Sequence[int], *targets: Sequence[int]) -> bool:
+        """Returns whether an encoded source, apart from its prompt, or any of its targets has the unknown token."""
+        return source.count(self.unknown) > self._unknown_in_prompt or any(self.unknown in ids for ids in targets)
+
+    @cached_property
+    def _unknown_in_prompt(self) -> int:
+        return sum(token == self.unknown for token in self.encode_sources([""])[0])
+
+    def _spell(self, ids: Sequence[int]) -> str:
+        """Decodes ids, with the letter that each unknown token stands for, or else with U+FFFD."""
+        tokenizer = self.tokenizer
+        runs = groupby(ids, lambda token: token == self.unknown)
+        pieces = [[LOST] if lost else tokenizer.convert_ids_to_tokens([*run], True) for lost, run in runs]
+        return self._speller.restore(tokenizer.convert_tokens_to_string([*filter(None, chain(*pieces))]))
+
+    @cached_property
+    def _speller(self) -> Speller:
+        added = self.config.get(ADDED_CHARACTERS, "")
+        return Speller(self.card.languages.target, lambda letter: letter in added or self.lacks(letter))
 
     def _encode_masked(self, texts: Sequence[str]) -> list[list[int]]:
         framing = self.framing

@@ -36,6 +36,8 @@ class Framing:
     after: tuple[int, ...] = ()
     """The ids that go before and after the source's."""
     target_start: str = ""
+    tags: tuple[str, ...] = ()
+    """The source's and the target's language tag, where the tokenizer can add them by itself."""
 
 
 def default_prompt(model_type: str, languages: LanguagePair, is_chat: bool) -> str:
@@ -65,13 +67,12 @@ def frame(
         tags = [token for token in vocabulary if token.startswith(">>") and _TAG.fullmatch(token)]
         return Framing(specials, prompt, (vocabulary[find_tag(languages.target, tags)],) if tags else (), (end,))
     tags = [token for token in {*vocabulary, *getattr(tokenizer, "lang_token_to_id", ())} if _TAG.fullmatch(token)]
-    source, target = (
-        tokenizer.convert_tokens_to_ids(find_tag(code, tags)) for code in (languages.source, languages.target)
-    )
+    chosen = find_tag(languages.source, tags), find_tag(languages.target, tags)
+    source, target = map(tokenizer.convert_tokens_to_ids, chosen)
     if type(tokenizer).__name__ == "MBartTokenizer":
         # mBART-25, unlike mBART-50, puts the source's tag last and starts from the target's.
-        return Framing(Specials((target,), (end,)), prompt, after=(end, source))
-    return Framing(Specials((end, target), (end,)), prompt, (source,), (end,))
+        return Framing(Specials((target,), (end,)), prompt, after=(end, source), tags=chosen)
+    return Framing(Specials((end, target), (end,)), prompt, (source,), (end,), tags=chosen)
 
 
 def find_tag(code: str, tags: Iterable[str]) -> str:

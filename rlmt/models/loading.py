@@ -12,6 +12,7 @@ from rlmt.models.card import Card
 from rlmt.models.codec import Codec
 from rlmt.models.families import ENCODER_DECODERS, family_of
 from rlmt.models.family import Family
+from rlmt.models.generation import save_decoding, save_tokenizer
 from rlmt.models.types import Weights
 
 
@@ -40,15 +41,20 @@ def load_family(card: Card, device: torch.device) -> Family:
 
 
 def save_translator(family: Family, weights: Weights, card: Card, folder: Path) -> None:
-    """Writes `weights` as a plain transformers folder, with the card beside them."""
-    stored = family.model.state_dict().keys()
-    buffers = {name: buffer.cpu() for name, buffer in family.model.named_buffers() if name in stored}
+    """Writes `weights` as a plain transformers folder that decodes as the card says, with the card beside them."""
+    save_weights(family.model, weights, folder)
+    save_tokenizer(Codec(card), folder)
+    save_decoding(card, folder)
+
+
+def save_weights(model: Any, weights: Weights, folder: Path) -> None:
+    """Writes `weights` in place of the model's parameters, with its buffers and its settings."""
+    stored = model.state_dict().keys()
+    buffers = {name: buffer.cpu() for name, buffer in model.named_buffers() if name in stored}
     # transformers loads settings that it refuses to save, such as `temperature` without `do_sample`.
-    generation, family.model.generation_config = family.model.generation_config, transformers.GenerationConfig()
+    generation, model.generation_config = model.generation_config, transformers.GenerationConfig()
     try:
-        family.model.save_pretrained(folder, state_dict={**weights, **buffers})
+        model.save_pretrained(folder, state_dict={**weights, **buffers})
     finally:
-        family.model.generation_config = generation
+        model.generation_config = generation
     generation.to_json_file(folder / "generation_config.json")
-    Codec(card).tokenizer.save_pretrained(folder)
-    card.save(folder)

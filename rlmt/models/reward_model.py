@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from rlmt.models.loading import load_pretrained
+from rlmt.models.pieces import add_pieces, takes_pieces
+from rlmt.models.vocabulary import NewRows, new_rows
 
 _HEAD_FILE = "head.safetensors"
 _USUAL_POSITIONS = 512
@@ -43,6 +45,20 @@ class PairTokenizer:
             EncodedPair(each.ids, each.type_ids, start, bool(each.overflowing))
             for each, start in zip(encodings, starts, strict=True)
         ]
+
+    def missing_characters(self, texts: Sequence[str]) -> list[str]:
+        """Returns the characters of `texts` that become the unknown token, alone or inside a word."""
+        tokenizer, normalizer = self.tokenizer, self.tokenizer.backend_tokenizer.normalizer
+        if not takes_pieces(tokenizer):
+            return []
+        characters = sorted(set("".join(map(normalizer.normalize_str, texts) if normalizer else texts)))
+        return [each for each in characters if tokenizer.unk_token_id in tokenizer.encode(2 * each)]
+
+    def extend(self, characters: Sequence[str]) -> NewRows:
+        """Adds pieces for `characters`, and returns the embeddings that the encoder then needs."""
+        first = len(self.tokenizer)
+        pieces = add_pieces(self.tokenizer, characters) if characters else {}
+        return new_rows(self.tokenizer, first, pieces.values())
 
     def can_read(self, texts: Sequence[str]) -> bool:
         """Returns False if much of the text is unknown to the vocabulary, or spelled out as bytes."""

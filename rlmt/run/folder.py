@@ -17,6 +17,7 @@ from rlmt.common.files import atomic_file, atomic_folder, check_format, write_te
 from rlmt.common.remote import address, fetch, local_path, store
 from rlmt.data.splits import Splits
 from rlmt.models.card import Card
+from rlmt.models.generation import save_decoding
 from rlmt.run.config import RunConfig
 from rlmt.stages.registry import STAGES
 from rlmt.training.folder import SELECTION_FILE, StageFolder
@@ -31,7 +32,7 @@ class RunFolder:
         self.model, self.config, self.report = self.path / "model", self.path / "config.yaml", self.path / "report.json"
         self.cache, self.dev, self.trained = self.path / "cache", self.path / "dev.jsonl", self.path / "trained-v1.npy"
         self.new_model = self.path / "start"
-        """The base model of a run that starts from nothing."""
+        """The base model of a run that starts from nothing, or that adds characters to the model it names."""
 
     def __str__(self) -> str:
         return address(self.path) or str(self.path)
@@ -114,7 +115,7 @@ class RunFolder:
                         os.link(file, partial / file.name)
                 if file.name != SELECTION_FILE and not (partial / file.name).exists():
                     shutil.copyfile(file, partial / file.name)
-            card.save(partial)
+            save_decoding(card, partial)
         (self.model / SELECTION_FILE).unlink(missing_ok=True)
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from pkgutil import resolve_name
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from rlmt.data.splits import History, Splits, read_splits
 from rlmt.evaluation.metrics import comet_reward
 from rlmt.evaluation.translating import require_references
 from rlmt.models.card import Card, open_model
+from rlmt.models.codec import Codec
 from rlmt.models.scratch import create_model
+from rlmt.models.vocabulary import extend_model, listed, missing_characters
 from rlmt.rewards.build import check_reward
 from rlmt.run.config import RunConfig
 from rlmt.run.folder import RunFolder, run_of
@@ -56,15 +59,30 @@ def read_inputs(config: RunConfig, progress: Progress) -> Splits:
     return splits
 
 
-def open_base(config: RunConfig, train: Corpus, new_model: Path) -> Card:
-    """Opens the run's base model, which it first makes in the folder `new_model` if the config gives a shape."""
-    if isinstance(config.model, Scratch) and not new_model.exists():
-        with atomic_folder(new_model) as partial:
-            create_model(config.model, train, config.languages, config.seed, partial)
-        store(new_model)
-    model = config.model if isinstance(config.model, str) else new_model
+def open_base(config: RunConfig, train: Corpus, folder: RunFolder, progress: Progress) -> Card:
+    """Opens the run's base model. One that is new, or needs more characters, is first written into the run's folder."""
+    start, is_new = folder.new_model, isinstance(config.model, Scratch)
+    # A stage that has begun goes on with the model that it has.
+    if not start.exists() and (is_new or not folder.begun_stages()):
+        _write_start(config, train, start, progress)
+    model = start if start.exists() else str(config.model)
     card = open_model(model, config.languages.source, config.languages.target)
     return card.model_copy(update={"prompt": config.prompt or card.prompt, "search": config.search or card.search})
+
+
+def _write_start(config: RunConfig, train: Corpus, start: Path, progress: Progress) -> None:
+    """Writes the base model, unless the model that the config names will do as it is."""
+    with TemporaryDirectory() as untrained:
+        if isinstance(config.model, Scratch):
+            create_model(config.model, train, config.languages, config.seed, Path(untrained))
+        named = config.model if isinstance(config.model, str) else None
+        card = open_model(named or untrained, config.languages.source, config.languages.target)
+        if characters := missing_characters(train, Codec(card)):
+            progress.note(f"added to the model's vocabulary: {listed(characters)}")
+        if characters or not named:
+            with atomic_folder(start) as partial:
+                extend_model(card, characters, partial)
+            store(start)
 
 
 def _history(config: RunConfig) -> History:

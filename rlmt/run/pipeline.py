@@ -51,6 +51,8 @@ class Pipeline:
             if self._examples.overlong:
                 limit = self._examples.max_tokens
                 self._progress.note(f"skipped {self._examples.overlong:,} training pairs of over {limit} tokens")
+            if unknown := self._examples.has_unknown.sum():
+                self._progress.note(f"skipped {unknown:,} training pairs with characters that the tokenizer lacks")
             folder.store()
             with start_backend() as backend:
                 backend.require_visible(folder.config, "the output folder")
@@ -183,7 +185,7 @@ class Pipeline:
 
     @cached_property
     def _base(self) -> Card:
-        return open_base(self._config, self._splits.train, self._folder.new_model)
+        return open_base(self._config, self._splits.train, self._folder, self._progress)
 
     @cached_property
     def _examples(self) -> Examples:

@@ -33,15 +33,19 @@ class DpoStage(PolicyStage):
     settings: Dpo
 
     def __init__(self, settings: Dpo, context: StageContext) -> None:
-        codec, self._groups = Codec(context.base), []
+        codec, self._groups, unknown = Codec(context.base), [], 0
         for ranking in context.rankings:
             sources, targets = codec.encode_pairs([ranking.source] * len(ranking.scores), list(ranking.scores))
-            if max(map(len, [sources[0], *targets])) <= context.examples.max_tokens:
+            if codec.has_unknown(sources[0], *targets):
+                unknown += 1
+            elif max(map(len, [sources[0], *targets])) <= context.examples.max_tokens:
                 self._groups.append(PreferenceGroup(sources[0], targets, list(ranking.scores.values())))
+        if unknown:
+            context.progress.note(f"dpo: skipped {unknown:,} rankings with characters that the tokenizer lacks")
         if not self._groups:
             raise UserError(
                 "dpo has no ranking to learn from: those that are all ties, longer than data.max_tokens,"
-                " or of a source in data.dev or data.test, do not count"
+                " with characters that the tokenizer lacks, or of a source in data.dev or data.test, do not count"
             )
         super().__init__(settings, context, Batches(np.arange(len(self._groups)), settings.rankings, context.seed))
 

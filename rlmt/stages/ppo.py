@@ -121,7 +121,8 @@ class PpoStage(PolicyStage):
         else:
             returns, each_alone = rewards.sum(1).view_as(scores), settings.baseline == "grpo"
             advantages = ppo.group_advantages(returns, each_alone, least_spread).flatten().repeat_interleave(lengths)
-        set_column(experiences, "advantages", by_group(advantages, experiences))
+        is_known = [token != self.unknown for each in experiences for target in each.targets for token in target]
+        set_column(experiences, "advantages", by_group(advantages * torch.tensor(is_known), experiences))
 
     def _minibatches(self, experiences: Sequence[Experience], step: int) -> Iterator[Update]:
         order, count = np.random.default_rng([self.seed, step]), min(self.settings.minibatches, len(experiences))

@@ -21,6 +21,7 @@ from rlmt.losses.preference import ranking_loss
 from rlmt.models.card import locate_model
 from rlmt.models.reward_model import EncodedPair, PairTokenizer, RewardModel
 from rlmt.models.size import ModelSize, model_size
+from rlmt.models.vocabulary import add_rows, listed
 from rlmt.preferences.rankings import ScoredTexts, pairwise_accuracy, split_by_source
 from rlmt.rewards.reward_model_folder import RewardModelInfo
 from rlmt.training.protocols import Trainer, Update, Workers
@@ -54,13 +55,18 @@ class RewardModelStage(Stage):
     def __init__(self, settings: RewardModelTraining, context: StageContext) -> None:
         rankings, self.languages = context.rankings, context.base.languages
         split = split_by_source(rankings, settings.dev_share, context.seed)
-        self.tokenizer = _open_tokenizer(settings, self.languages, [text for each in rankings for text in each.scores])
+        targets = [text for each in rankings for text in each.scores]
+        self.tokenizer = _open_tokenizer(settings, self.languages, targets)
         if not self.tokenizer.can_read(_sample([ranking.source for ranking in rankings])):
             self.tokenizer.reads_source = False
             context.progress.note(
                 f"reward_model: {settings.encoder} cannot read {english_name(self.languages.source)}, so it scores the "
                 "translation alone: it can learn what is fluent, but not what is faithful"
             )
+        sources = [ranking.source for ranking in rankings if self.tokenizer.reads_source]
+        if characters := self.tokenizer.missing_characters(sources + targets):
+            context.progress.note(f"reward_model: added to the encoder's vocabulary: {listed(characters)}")
+        self._new_rows = self.tokenizer.extend(characters)
         self.train, self.dev = map(self._encode, split)
         cut = sum(pair.truncated for ranking in self.train + self.dev for pair in ranking.pairs)
         context.progress.note(
@@ -77,6 +83,7 @@ class RewardModelStage(Stage):
     def build(self, device: torch.device, dtype: torch.dtype, recompute_layers: bool) -> RewardModel:
         settings = self.settings
         model = RewardModel.untrained(locate_model(settings.encoder), settings.layers, settings.frozen_layers, dtype)
+        add_rows(model.encoder, self._new_rows)
         if recompute_layers:
             model.encoder.gradient_checkpointing_enable({"use_reentrant": False})
         return model.to(device)
@@ -155,9 +162,10 @@ def _open_tokenizer(settings: RewardModelTraining, languages: LanguagePair, targ
     if settings.frozen_layers > (layers := settings.layers or config.num_hidden_layers):
         raise UserError(f"reward_model.frozen_layers: the model has only {layers} layers")
     if not tokenizer.can_read(_sample(targets)):
+        missing = listed(tokenizer.missing_characters(_sample(targets))) or "its words"
         raise UserError(
             f"reward_model.encoder: {settings.encoder} cannot read {english_name(languages.target)}, the target "
-            "language: too much of it is missing from its vocabulary. Choose an encoder that was trained on it."
+            f"language: its vocabulary lacks {missing}. Choose an encoder that was trained on it."
         )
     return tokenizer
 

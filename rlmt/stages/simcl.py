@@ -41,6 +41,7 @@ class SimclStage(PolicyStage):
         """Pairs each source's scored candidates with its reference."""
         candidates, groups, reference_tokens = self._candidates.for_step(step), [], 0.0
         for example, ranked in zip(self.batch(step), candidates, strict=True):
+            ranked = ranked.without(self.unknown)
             ranked = ranked.distinct() if self.settings.objective == "risk" else ranked
             # Candidates that all tie have no order to teach.
             rewards = ranked.rewards if len(set(ranked.rewards)) > 1 else []

@@ -28,6 +28,11 @@ class Ranked(NamedTuple):
         places = {tuple(tokens): place for place, tokens in enumerate(self.tokens)}.values()
         return Ranked._make([column[place] for place in places] for column in self)
 
+    def without(self, token: int | None) -> "Ranked":
+        """Leaves out the candidates that have `token`. If all do, one stays, which alone has no order to teach."""
+        places = [place for place, tokens in enumerate(self.tokens) if token not in tokens] or [0]
+        return Ranked._make([column[place] for place in places] for column in self)
+
 
 class CandidateCache:
     """Makes the candidates of `period` steps at once, with the weights that the policy has at the first."""

@@ -22,7 +22,7 @@ from rlmt.data.corpus import Corpus
 from rlmt.data.storage import Batches, map_batches, release_pages, write_batches
 from rlmt.models.codec import Codec
 
-FORMAT = 1
+FORMAT = 2
 """Part of the folder's name, so another version's cache is never read."""
 SHARD_ROWS = 32_768
 _ENCODE_ROWS = 1024
@@ -35,6 +35,7 @@ _SCHEMA = pa.schema(
         "references": pa.list_(pa.large_string()),
         "source_ids": pa.list_(pa.int32()),
         "target_ids": pa.list_(pa.int32()),
+        "has_unknown": pa.int8(),
     }
 )
 
@@ -81,6 +82,11 @@ class Examples:
         """0 where a source has no reference."""
         return self._lengths("target_ids")[self._rows]
 
+    @cached_property
+    def has_unknown(self) -> np.ndarray:
+        """Whether each pair has the unknown token. It keeps its index, which stored candidates go by, and is unused."""
+        return self._store.column("has_unknown")[self._rows].astype(bool)
+
     @property
     def overlong(self) -> int:
         return len(self._store) - len(self)
@@ -90,7 +96,7 @@ class Examples:
 
     def take(self, indices: Sequence[int] | np.ndarray) -> list[Example]:
         wanted = np.asarray(indices, dtype=np.int64)
-        records = self._store.take(self._rows[wanted]).to_pylist() if len(wanted) else []
+        records = self._store.take(self._rows[wanted]).drop_columns("has_unknown").to_pylist() if len(wanted) else []
         return [Example(int(index), **record) for index, record in zip(wanted, records, strict=True)]
 
 
@@ -176,4 +182,5 @@ def _encode(batch: pa.RecordBatch, codec: Codec) -> pa.RecordBatch:
     target_ids += [[]] * len(alone)
     order = np.argsort(paired + alone)
     ids = [pa.array(side, pa.list_(pa.int32())).take(order) for side in (source_ids, target_ids)]
-    return pa.record_batch([batch["source"], batch["references"], *ids], schema=_SCHEMA)
+    has_unknown = np.fromiter(map(codec.has_unknown, source_ids, target_ids), np.int8)[order]
+    return pa.record_batch([batch["source"], batch["references"], *ids, has_unknown], schema=_SCHEMA)

@@ -9,6 +9,7 @@ from rlmt.config.stages import Tuning
 from rlmt.data.batching import Batches
 from rlmt.evaluation.dev_set import DevSet
 from rlmt.models.adapters import choose_trainable
+from rlmt.models.codec import Codec
 from rlmt.models.family import Family
 from rlmt.models.loading import load_family
 from rlmt.models.policy import Policy
@@ -28,6 +29,8 @@ class PolicyStage(Stage):
     def __init__(self, settings: Tuning, context: StageContext, batches: Batches) -> None:
         super().__init__(settings, context, batches)
         self.base, self.examples = context.base, context.examples
+        self.unknown = Codec(context.base).unknown
+        """The unknown token. Rollouts can have it, and no loss may teach it."""
         self.dev = DevSet(context.dev, settings.metric, context.tunes_length_penalty)
 
     def model_size(self) -> ModelSize:
@@ -61,7 +64,9 @@ class PolicyStage(Stage):
 
 def usable_rows(context: StageContext) -> np.ndarray:
     """Gives the indices of the examples that the stage can learn from."""
-    rows = np.flatnonzero(context.examples.target_lengths >= context.needs_references)
+    rows = np.flatnonzero((context.examples.target_lengths >= context.needs_references) & ~context.examples.has_unknown)
     if not len(rows):
-        raise UserError("data.train has no pair with a reference translation within data.max_tokens")
+        raise UserError(
+            "data.train has no pair with a reference translation within data.max_tokens that the tokenizer can spell"
+        )
     return rows

@@ -12,6 +12,8 @@ from rlmt.common.errors import UserError
 from rlmt.common.files import atomic_folder, read_json, write_record
 from rlmt.config.search import Search
 from rlmt.models.card import Card
+from rlmt.models.codec import Codec
+from rlmt.models.generation import suppressed_tokens
 from rlmt.translation.translator import Translator
 
 _FRAMING_FORMAT = 1
@@ -64,7 +66,7 @@ def export_ctranslate2(card: Card, folder: Path) -> None:
 
 
 def _write_framing(translator: Translator, folder: Path) -> dict[str, Any]:
-    """Writes framing.json, which says what a caller must put around a sentence for this family."""
+    """Writes framing.json, which says what a caller must put around a sentence, and how to search."""
     framing, spell = translator.codec.framing, translator.codec.tokenizer.convert_ids_to_tokens
     prefix = spell(list(framing.specials.prefix))
     if prefix:
@@ -77,9 +79,27 @@ def _write_framing(translator: Translator, folder: Path) -> dict[str, Any]:
         "after": spell(list(framing.after)),
         "target_prefix": prefix[1:],
         "end_tokens": spell(list(framing.specials.ends)),
+        "options": _options(translator.codec),
     }
     write_record(folder / "framing.json", _FRAMING_FORMAT, record)
     return record
+
+
+def _options(codec: Codec) -> dict[str, Any]:
+    """Returns the card's search as keyword arguments of `translate_batch`, or of `generate_batch` without a prefix."""
+    search, specials, spell = codec.card.search, codec.framing.specials, codec.tokenizer.convert_ids_to_tokens
+    options = {
+        "beam_size": search.candidates,
+        "length_penalty": search.length_penalty,
+        "end_token": spell(list(specials.ends)),
+        "suppress_sequences": [[token] for token in spell(suppressed_tokens(codec))],
+    }
+    if search.method == "sample":
+        options |= {"beam_size": 1, "sampling_temperature": search.temperature}
+        options |= {"sampling_topk": search.top_k or 0, "sampling_topp": search.top_p or 1}
+    if specials.prefix:
+        return options | {"max_decoding_length": codec.max_tokens}
+    return options | {"max_length": codec.max_tokens, "include_prompt_in_result": False}
 
 
 def _check(translator: Translator, folder: Path, framing: dict[str, Any]) -> None:

@@ -42,7 +42,7 @@ def test_bloom_is_refused_in_one_line(tmp_path):
 
 @pytest.mark.parametrize("kind", ["gpt2", "t5"])
 @pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
-def test_generation_settings_that_transformers_only_loads_are_kept(tmp_path, kind, file):
+def test_the_base_models_generation_settings_give_way_to_the_search(tmp_path, kind, file):
     folder = tiny.save(kind, tmp_path / "base")
     odd = {"temperature": 0.7, "top_p": 0.9, "length_penalty": 2.0, "early_stopping": True}
     settings = json.loads((folder / file).read_text()) | odd
@@ -53,7 +53,7 @@ def test_generation_settings_that_transformers_only_loads_are_kept(tmp_path, kin
     for name in ("first", "second"):
         save_translator(family, dict(family.model.named_parameters()), card, tmp_path / name)
     saved = transformers.GenerationConfig.from_pretrained(tmp_path / "second").to_dict()
-    assert saved.items() >= (odd | {"eos_token_id": tiny.END}).items()
+    assert tiny.END in saved["eos_token_id"] and all(saved[key] != value for key, value in odd.items())
 
 
 PLAIN_BART = """

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from rlmt.models.card import open_model
+from rlmt.models.codec import Codec
 from tests.released.make import ARCHIVE, curves
 from tests.toy import steps_logged, train
 
@@ -41,7 +42,9 @@ def test_its_models_and_preferences_give_the_same_and_a_finished_run_is_left_unt
 
 
 @pytest.mark.parametrize("name", ["finished", "variants"])
-def test_every_stage_reproduces_its_recorded_curve(expected, name):
+def test_every_stage_reproduces_its_recorded_curve(expected, name, monkeypatch):
+    # These models often sample <unk>, which the release dropped from the text and trained on like any token.
+    monkeypatch.setattr(Codec, "unknown", None)
     train("output=again", config=f"{name}.yaml")
     ours = curves(Path("again"))
     assert ours.keys() == expected["curves"][name].keys()

@@ -1,11 +1,8 @@
 """Every family, from its folder through each stage and back into plain transformers."""
 
 import copy
-import io
-import json
 
 import pytest
-import sentencepiece
 import torch
 import transformers
 
@@ -21,32 +18,10 @@ from rlmt.models.policy import Policy, TokenGroup
 from rlmt.models.scratch import create_model
 from rlmt.translation.translator import Translator
 from tests import tiny
+from tests.folders import TOKENIZERS, plain_model, tagged_tokenizer
 from tests.toy import run_stage, script_dev_scores, steps_logged, toy_corpus, toy_stage
 
 SOURCE, TARGET = "a b c", "k l m"
-TOKENIZERS = {
-    "nllb": ("m2m_100", {"src_lang": "eng_Latn", "tgt_lang": "deu_Latn"}),
-    "m2m100": ("m2m_100", {"src_lang": "en", "tgt_lang": "de"}),
-    "mbart25": ("mbart", {"src_lang": "en_XX", "tgt_lang": "de_DE"}),
-    "mbart50": ("mbart", {"src_lang": "en_XX", "tgt_lang": "de_DE"}),
-}
-
-
-def tagged_tokenizer(name, folder):
-    """The family's real tokenizer class, over a vocabulary of letters."""
-    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", *tiny.WORDS, *(f"▁{word}" for word in tiny.WORDS)]
-    if name == "nllb":
-        vocabulary = {piece: index for index, piece in enumerate(pieces)}
-        return transformers.NllbTokenizer(vocab=vocabulary, merges=[("▁", word) for word in tiny.WORDS])
-    if name == "m2m100":
-        model = io.BytesIO()
-        options = {"model_type": "char", "character_coverage": 1.0, "minloglevel": 2}
-        sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(tiny.WORDS), model_writer=model, **options)
-        (folder / "pieces").write_bytes(model.getvalue())
-        (folder / "ids").write_text(json.dumps({piece: index for index, piece in enumerate(pieces)}))
-        return transformers.M2M100Tokenizer(str(folder / "ids"), str(folder / "pieces"))
-    tokenizer_class = transformers.MBartTokenizer if name == "mbart25" else transformers.MBart50Tokenizer
-    return tokenizer_class(vocab=[(piece, -1.0) for piece in pieces])
 
 
 @pytest.fixture(scope="module")
@@ -64,12 +39,6 @@ def models(tmp_path_factory):
         model.config.update({"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 2})
         model.save_pretrained(folder)
     return folders
-
-
-def plain_model(folder):
-    is_seq2seq = transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder
-    auto = transformers.AutoModelForSeq2SeqLM if is_seq2seq else transformers.AutoModelForCausalLM
-    return auto.from_pretrained(folder, dtype=torch.float32)
 
 
 def plain_logprobs(model, codec, source, target):

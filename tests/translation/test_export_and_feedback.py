@@ -4,21 +4,16 @@ import sys
 
 import ctranslate2
 import pytest
-import torch
 import transformers
 
 from rlmt.cli.main import main
-from rlmt.common.languages import language_pair
-from rlmt.config.scratch import Scratch
 from rlmt.config.search import Search
 from rlmt.models.card import open_model
-from rlmt.models.scratch import create_model
 from rlmt.preferences import PreferenceDatabase
 from rlmt.translation.translator import Translator
 from tests import tiny
+from tests.folders import save_family
 from tests.serve.helpers import make_run
-from tests.stages.test_families import TOKENIZERS, tagged_tokenizer
-from tests.toy import toy_corpus
 
 SENTENCES = ["The house is wonderful.", "We bought 7 books.", "Why did nobody tell the mayor about the broken bridge?"]
 
@@ -55,30 +50,7 @@ def test_ctranslate2_gives_the_same_greedy_output(rlmt, t5_small, tmp_path):
 
 @pytest.mark.parametrize("kind", ["flan", "mt5", "marian", "nllb", "mbart25", "mbart50", "llama", "gpt2"])
 def test_each_family_is_exported(rlmt, tmp_path, kind):
-    folder = tmp_path / kind
-    if kind == "marian":
-        shape = Scratch(vocabulary=96, layers=2, width=32, heads=4, feed_forward=48)
-        folder.mkdir()
-        create_model(shape, toy_corpus(200), language_pair("en", "de"), 0, folder)
-        # As after tuning, the start token's embedding is not zero.
-        model = transformers.MarianMTModel.from_pretrained(folder)
-        for parameter in model.parameters():
-            if parameter.requires_grad:
-                parameter.data += 0.3 * torch.randn(parameter.shape, generator=torch.Generator().manual_seed(0))
-        model.save_pretrained(folder)
-    elif kind in TOKENIZERS:
-        tokenizer = tagged_tokenizer(kind, tmp_path)
-        if kind == "mbart50":
-            # It expects SentencePiece's own order, and would otherwise hold <unk> twice.
-            pieces = ["<unk>", "<s>", "</s>", "▁", *tiny.WORDS]
-            tokenizer = transformers.MBart50Tokenizer(vocab=[(piece, -1.0) for piece in pieces])
-        tokenizer.save_pretrained(folder)
-        tokens = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 2}
-        config = tiny.build(TOKENIZERS[kind][0], vocabulary=len(tokenizer)).config
-        config.update(tokens | {"decoder_attention_heads": config.encoder_attention_heads, "init_std": 0.3})
-        transformers.AutoModelForSeq2SeqLM.from_config(config).save_pretrained(folder)
-    else:
-        tiny.save(kind, folder)
+    folder = save_family(kind, tmp_path)
     rlmt("export", folder, tmp_path / "out", "-s", "en", "-t", "de")
     if kind not in ("llama", "gpt2"):
         assert_same_greedy_output(folder, tmp_path / "out", ["k l m", "d e f g h i j"])

@@ -1,0 +1,131 @@
+"""Finds the characters of a corpus that a model lacks, and adds them to its tokenizer and its embeddings."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import regex
+
+from rlmt.data.corpus import Corpus
+from rlmt.models.card import Card
+from rlmt.models.codec import ADDED_CHARACTERS, Codec
+from rlmt.models.pieces import save_with_pieces, takes_pieces
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# Words and signs. Emoji, other symbols and control codes are masked whatever a tokenizer has.
+_UNIT = regex.compile(r"[\p{L}\p{M}\p{N}--\ufe0f\u20e3]++|[\p{P}\p{Sc}\p{Sm}\u200c]", regex.V1)
+# A new row's own part, in standard deviations of the other rows. A larger one is told from its neighbours sooner,
+# which matters if it stays frozen, and is more often written by chance before any training.
+_OWN_SHARE = 0.5
+_LISTED = 20
+
+
+class NewRows(NamedTuple):
+    """The embeddings that new pieces need."""
+
+    first: int
+    """The first piece's id. Rows from there on move up."""
+    parents: list[list[int]]
+    """For each piece, the ids whose embeddings its own start between."""
+
+
+def missing_characters(corpus: Corpus, codec: Codec) -> list[str]:
+    """Returns the characters that the model must read or write to learn the corpus's pairs, and cannot.
+
+    A word that stands unchanged on both sides does not count. Masking copies such a name exactly, which a model
+    that has seen its letter a few times would not.
+    """
+    if not takes_pieces(codec.tokenizer):
+        return []
+    missing: set[str] = set()
+    seen: dict[str, set[str]] = {"text": set(), "text_target": set()}
+    lacking: dict[str, set[str]] = {side: set() for side in seen}
+    for batch in corpus.batches():
+        rows = zip(batch["source"].to_pylist(), batch["references"].to_pylist(), strict=True)
+        pairs = [(_composed(source), _composed(text)) for source, references in rows for text in references]
+        for side, own in zip(seen, (0, 1), strict=True):
+            new = set("".join(pair[own] for pair in pairs)) - seen[side]
+            seen[side] |= new
+            lacking[side] |= {each for each in new if codec.lacks(each, side)}
+            undecided = lacking[side] - missing
+            for pair in pairs:
+                if undecided and not undecided.isdisjoint(pair[own]):
+                    changed = set(_UNIT.findall(pair[own])).difference(_UNIT.findall(pair[1 - own]))
+                    missing |= (found := undecided.intersection("".join(changed)))
+                    undecided -= found
+    # Most tokenizers see a character only after NFKC, which takes some apart.
+    parts = set(unicodedata.normalize("NFKC", " ".join(missing)))
+    return sorted(missing | {each for each in parts if any(codec.lacks(each, side) for side in seen)})
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def listed(characters: Sequence[str]) -> str:
+    """Names characters in one line of a message."""
+    shown = " ".join(each if each.isprintable() else ascii(each) for each in characters[:_LISTED])
+    return shown + (f" and {len(characters) - _LISTED:,} more" if len(characters) > _LISTED else "")
+
+
+def extend_model(card: Card, characters: Sequence[str], folder: Path) -> None:
+    """Writes the model into the empty `folder`, with a piece and embeddings for each of `characters`."""
+    import torch
+
+    from rlmt.models.loading import load_family, save_weights
+
+    codec, model = Codec(card), load_family(card, torch.device("cpu")).model
+    first, pieces = save_with_pieces(codec.tokenizer, characters, folder)
+    add_rows(model, new_rows(codec.tokenizer, first, pieces.values()))
+    setattr(model.config, ADDED_CHARACTERS, codec.config.get(ADDED_CHARACTERS, "") + "".join(characters))
+    for settings in (model.config, model.generation_config):
+        for name in ("pad_token_id", "decoder_start_token_id"):
+            if (getattr(settings, name, None) or 0) >= first:
+                setattr(settings, name, getattr(settings, name) + len(pieces))
+    save_weights(model, dict(model.named_parameters()), folder)
+    card.save(folder)
+
+
+def new_rows(tokenizer: Any, first: int, characters: Iterable[str]) -> NewRows:
+    """Chooses two parents for each new piece, given its character and a tokenizer whose ids below `first` are old.
+
+    One is the unknown token, which the model has read and written in its place so far. The other is the same letter in
+    the other case, or else without its accent, if the tokenizer has that.
+    """
+    known, rows = tokenizer.get_vocab(), []
+    for character in characters:
+        relatives = [character.swapcase(), unicodedata.normalize("NFKD", character)[0]]
+        rows.append(
+            [tokenizer.unk_token_id, *[known[each] for each in relatives if known.get(each, first) < first][:1]]
+        )
+    return NewRows(first, rows)
+
+
+def add_rows(model: Any, new: NewRows) -> None:
+    """Inserts the rows into a transformers model's embeddings and output head."""
+    import torch
+
+    first, parent_ids = new
+
+    def inserted(matrix: "Tensor", own_share: float) -> "Tensor":
+        mean, noise = matrix.mean(0), torch.Generator().manual_seed(first)
+        rows = torch.stack([(matrix[ids].sum(0) + mean * (2 - len(ids))) / 2 for ids in parent_ids])
+        # A mere mean of other rows never has the highest logit, so a frozen one could never be written.
+        rows += own_share * matrix.std(0) * torch.randn(rows.shape, generator=noise)
+        return torch.cat([matrix[:first], rows, matrix[first:]])
+
+    if not parent_ids:
+        return
+    stacks = (model.get_encoder(), model.get_decoder()) if model.config.is_encoder_decoder else ()
+    layers = [model.get_output_embeddings(), *(each.get_input_embeddings() for each in (model, *stacks))]
+    with torch.no_grad():
+        for weight in {layer.weight for layer in layers if layer is not None}:
+            weight.data = inserted(weight, _OWN_SHARE)
+        if hasattr(model, "final_logits_bias"):
+            model.final_logits_bias = inserted(model.final_logits_bias[0], 0)[None]
+    for name in ("vocab_size", "decoder_vocab_size"):
+        if getattr(model.config, name, None):
+            setattr(model.config, name, getattr(model.config, name) + len(parent_ids))
