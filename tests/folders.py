@@ -57,6 +57,9 @@ def save_family(kind, tmp_path):
             # It expects SentencePiece's own order, and would otherwise hold <unk> twice.
             pieces = ["<unk>", "<s>", "</s>", "▁", *tiny.WORDS]
             tokenizer = transformers.MBart50Tokenizer(vocab=[(piece, -1.0) for piece in pieces])
+        if kind == "m2m100":
+            # As in the published tokenizer.
+            tokenizer.add_special_tokens({"extra_special_tokens": [*tokenizer.lang_token_to_id]})
         tokenizer.save_pretrained(folder)
         torch.manual_seed(0)
         spare = getattr(tokenizer, "num_madeup_words", 0)

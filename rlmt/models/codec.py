@@ -95,7 +95,7 @@ class Codec:
     def decode(self, outputs: Sequence[Sequence[int]]) -> list[str]:
         """Returns the model's own words, with whatever was masked still masked, and no unknown token."""
         texts = self.tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        texts = [self._spell(ids) if self.unknown in ids else text for ids, text in zip(outputs, texts, strict=False)]
+        texts = [self._spelled(ids, text) for ids, text in zip(outputs, texts, strict=False)]
         return [restore_orthography(" ".join(text.split()), self.card.languages.target) for text in texts]
 
     @cached_property
@@ -116,17 +116,23 @@ class Codec:
     def _unknown_in_prompt(self) -> int:
         return sum(token == self.unknown for token in self.encode_sources([""])[0])
 
-    def _spell(self, ids: Sequence[int]) -> str:
-        """Decodes ids, with the letter that each unknown token stands for, or else with U+FFFD."""
-        tokenizer = self.tokenizer
-        runs = groupby(ids, lambda token: token == self.unknown)
-        pieces = [[LOST] if lost else tokenizer.convert_ids_to_tokens([*run], True) for lost, run in runs]
-        return self._speller.restore(tokenizer.convert_tokens_to_string([*filter(None, chain(*pieces))]))
+    def _spelled(self, ids: Sequence[int], text: str) -> str:
+        """Returns the text of `ids`, with the letter that each unknown token stands for, or else with U+FFFD."""
+        if self.unknown in ids:
+            runs = groupby(ids, lambda token: token == self.unknown)
+            pieces = [[LOST] if lost else self.tokenizer.convert_ids_to_tokens([*run], True) for lost, run in runs]
+            text = self.tokenizer.convert_tokens_to_string([*filter(None, chain(*pieces))])
+        elif self._added.isdisjoint(text):
+            return text
+        return self._speller.restore(text)
+
+    @cached_property
+    def _added(self) -> set[str]:
+        return set(self.config.get(ADDED_CHARACTERS, ""))
 
     @cached_property
     def _speller(self) -> Speller:
-        added = self.config.get(ADDED_CHARACTERS, "")
-        return Speller(self.card.languages.target, lambda letter: letter in added or self.lacks(letter))
+        return Speller(self.card.languages.target, self.lacks, self._added)
 
     def _encode_masked(self, texts: Sequence[str]) -> list[list[int]]:
         framing = self.framing

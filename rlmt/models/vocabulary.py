@@ -1,6 +1,7 @@
 """Finds the characters of a corpus that a model lacks, and adds them to its tokenizer and its embeddings."""
 
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,10 +17,10 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 # Words and signs. Emoji, other symbols and control codes are masked whatever a tokenizer has.
-_UNIT = regex.compile(r"[\p{L}\p{M}\p{N}--\ufe0f\u20e3]++|[\p{P}\p{Sc}\p{Sm}\u200c]", regex.V1)
-# A new row's own part, in standard deviations of the other rows. A larger one is told from its neighbours sooner,
-# which matters if it stays frozen, and is more often written by chance before any training.
-_OWN_SHARE = 0.5
+_UNIT = regex.compile(r"[\p{L}\p{M}\p{Nd}--\ufe0f\u20e3]++|[\p{P}\p{Sc}\p{Sm}\u200c]", regex.V1)
+# The random part of a new row, in standard deviations of the old ones. More tells rows apart that stay frozen, and
+# has the model write them by chance before it is trained.
+_NOISE_WITH_RELATIVES, _NOISE_ALONE = 0.1, 0.7
 _LISTED = 20
 
 
@@ -28,8 +29,9 @@ class NewRows(NamedTuple):
 
     first: int
     """The first piece's id. Rows from there on move up."""
-    parents: list[list[int]]
-    """For each piece, the ids whose embeddings its own start between."""
+    unknown: int
+    relatives: list[list[int]]
+    """For each piece, the ids of old ones that are like it."""
 
 
 def missing_characters(corpus: Corpus, codec: Codec) -> list[str]:
@@ -90,42 +92,43 @@ def extend_model(card: Card, characters: Sequence[str], folder: Path) -> None:
 
 
 def new_rows(tokenizer: Any, first: int, characters: Iterable[str]) -> NewRows:
-    """Chooses two parents for each new piece, given its character and a tokenizer whose ids below `first` are old.
-
-    One is the unknown token, which the model has read and written in its place so far. The other is the same letter in
-    the other case, or else without its accent, if the tokenizer has that.
-    """
-    known, rows = tokenizer.get_vocab(), []
-    for character in characters:
-        relatives = [character.swapcase(), unicodedata.normalize("NFKD", character)[0]]
-        rows.append(
-            [tokenizer.unk_token_id, *[known[each] for each in relatives if known.get(each, first) < first][:1]]
-        )
-    return NewRows(first, rows)
+    """Finds each new piece's relatives: the old pieces that start with its letter in the other case, or unaccented."""
+    by_initial = defaultdict(list)
+    for piece, index in tokenizer.get_vocab().items():
+        if index < first:
+            by_initial[piece.lstrip("▁")[:1]].append(index)
+    relatives = [
+        sorted(by_initial[each.swapcase()] or by_initial[unicodedata.normalize("NFKD", each)[0]]) for each in characters
+    ]
+    return NewRows(first, tokenizer.unk_token_id, relatives)
 
 
 def add_rows(model: Any, new: NewRows) -> None:
-    """Inserts the rows into a transformers model's embeddings and output head."""
+    """Inserts the rows into a transformers model's embeddings and output head.
+
+    Each starts halfway from the mean row to that of the unknown token, which the model has read and written in its
+    place so far, and is then moved by what sets its relatives apart from the mean.
+    """
     import torch
 
-    first, parent_ids = new
+    def inserted(matrix: "Tensor") -> "Tensor":
+        mean, spread, draws = matrix.mean(0), matrix.std(0), torch.Generator().manual_seed(new.first)
+        rows = []
+        for ids in new.relatives:
+            noise = spread * torch.randn(mean.shape, generator=draws)
+            own = matrix[ids].mean(0) - mean + _NOISE_WITH_RELATIVES * noise if ids else _NOISE_ALONE * noise
+            rows.append((mean + matrix[new.unknown]) / 2 + own)
+        return torch.cat([matrix[: new.first], torch.stack(rows), matrix[new.first :]])
 
-    def inserted(matrix: "Tensor", own_share: float) -> "Tensor":
-        mean, noise = matrix.mean(0), torch.Generator().manual_seed(first)
-        rows = torch.stack([(matrix[ids].sum(0) + mean * (2 - len(ids))) / 2 for ids in parent_ids])
-        # A mere mean of other rows never has the highest logit, so a frozen one could never be written.
-        rows += own_share * matrix.std(0) * torch.randn(rows.shape, generator=noise)
-        return torch.cat([matrix[:first], rows, matrix[first:]])
-
-    if not parent_ids:
+    if not new.relatives:
         return
     stacks = (model.get_encoder(), model.get_decoder()) if model.config.is_encoder_decoder else ()
     layers = [model.get_output_embeddings(), *(each.get_input_embeddings() for each in (model, *stacks))]
     with torch.no_grad():
         for weight in {layer.weight for layer in layers if layer is not None}:
-            weight.data = inserted(weight, _OWN_SHARE)
+            weight.data = inserted(weight)
         if hasattr(model, "final_logits_bias"):
-            model.final_logits_bias = inserted(model.final_logits_bias[0], 0)[None]
+            model.final_logits_bias = inserted(model.final_logits_bias[0])[None]
     for name in ("vocab_size", "decoder_vocab_size"):
         if getattr(model.config, name, None):
-            setattr(model.config, name, getattr(model.config, name) + len(parent_ids))
+            setattr(model.config, name, getattr(model.config, name) + len(new.relatives))

@@ -91,6 +91,8 @@ def _options(codec: Codec) -> dict[str, Any]:
     options = {
         "beam_size": search.candidates,
         "length_penalty": search.length_penalty,
+        # CTranslate2 stops once this many times `beam_size` beams have ended. At 1 it stops well before rlmt does.
+        "patience": 2 if search.method != "sample" and search.candidates > 1 else 1,
         "end_token": spell(list(specials.ends)),
         "suppress_sequences": [[token] for token in spell(suppressed_tokens(codec))],
     }

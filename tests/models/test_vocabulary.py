@@ -92,9 +92,9 @@ def test_a_new_script_is_learned_with_embeddings_that_stay_as_they_start(tmp_pat
 
 def test_a_run_adds_characters_once_and_one_that_began_without_them_goes_on_so(tmp_path, monkeypatch):
     monkeypatch.chdir(write_project(tmp_path, save_family("marian", tmp_path), stages=["sft"]))
-    rows = [*toy_pairs(30), ("d e d e d e d e d", "kÖl"), ("e d e d e d e d e", "k 🎉")]
+    rows = [*toy_pairs(60), ("d e d e d e d e d", "kÖl"), ("e d e d e d e d e", "k 🎉")]
     Path("new.tsv").write_text("".join(f"{source}\t{target}\n" for source, target in [("en", "de"), *rows]))
-    settings = "data.train=new.tsv", "data.dev=test.tsv", "search={candidates: 1, max_length_ratio: 0.1}"
+    settings = "data.train=new.tsv", "data.dev_size=2", "search={candidates: 1, max_length_ratio: 0.1}"
     _, shown = train(*settings, "sft.steps=1")
     assert "added to the model's vocabulary: Ö" in shown and "skipped 1 training pairs with characters" in shown
     assert "Ö" in transformers.AutoTokenizer.from_pretrained("run/model").tokenize("kÖl")
@@ -134,8 +134,8 @@ def test_a_sampled_unknown_token_is_not_reinforced(toy_model, tmp_path):
 @pytest.mark.parametrize("kind", ["marian", "m2m100", "nllb", "mbart50"])
 def test_the_unknown_token_leaves_a_mark_in_its_place(tmp_path, kind):
     codec = Codec(open_model(save_family(kind, tmp_path), "en", "de"))
-    _, [target] = codec.encode_pairs(["d"], ["k ກl mກn"])
-    assert codec.decode([target]) == ["k \ufffdl m\ufffdn"]
+    _, [target] = codec.encode_pairs(["d"], ["k ກlkl mກnkl"])
+    assert codec.decode([target]) == ["k \ufffdlkl m\ufffdnkl"]
 
 
 @pytest.mark.parametrize(

@@ -192,9 +192,21 @@ def test_an_unreadable_source_is_left_out_with_a_note(tmp_path, chinese_bert, co
     assert first == pytest.approx(second, abs=1e-3) and first[0] > first[1]
 
 
+@pytest.mark.parametrize("encoder", ["chinese_bert", "tiny_encoder"])
+def test_characters_that_the_encoder_lacks_are_added_and_told_apart(tmp_path, request, encoder):
+    texts = [f"der und ist a{letter}b" for letter in "ꙮꚙ"]
+    rankings = [ranking(f"the {n}", [(texts[0], 1), (texts[1], 0)]) for n in range(4)]
+    stage, notes = staged(tmp_path / "reward_model", rankings, encoder=str(request.getfixturevalue(encoder)), steps=1)
+    assert "added to the encoder's vocabulary: ꙮ ꚙ" in notes
+    run_stage(stage)
+    [scores] = build_reward(UNGUARDED, LANGUAGES, tmp_path).score([TextGroup("the", [], texts, [True] * 2)])
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "reward_model/model")
+    assert scores[0] > scores[1] and tokenizer.decode(tokenizer.encode(texts[0]), skip_special_tokens=True) == texts[0]
+
+
 def test_an_unsuitable_encoder_is_refused(chinese_bert, tiny_encoder, tiny_model):
     for settings, message in [
-        ({"encoder": chinese_bert}, "cannot read Lao, the target language"),
+        ({"encoder": chinese_bert}, "cannot read Lao, the target language: its vocabulary lacks ກ"),
         ({"encoder": str(tiny_model)}, "not BERT-like"),
         ({"encoder": str(tiny_encoder), "layers": 3}, "has only 2 layers"),
         ({"encoder": str(tiny_encoder), "layers": 1, "frozen_layers": 2}, "has only 1 layers"),

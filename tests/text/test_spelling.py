@@ -29,6 +29,12 @@ def test_the_mark_stays_where_no_word_tells_the_letter(language, text):
     assert Speller(language, LACKING.__contains__).restore(blanked(text)) == blanked(text)
 
 
+def test_an_added_letter_is_exchanged_only_where_another_makes_a_word():
+    speller = Speller("de", lambda letter: False, added="ÄÖ")
+    assert speller.restore(f"Äffnen Sie die Önderungen in {LOST}gypten.") == "Öffnen Sie die Änderungen in Ägypten."
+    assert speller.restore(sound := "Ä wie Ärger, Ölsardinenfabrik, Öqxzt") == sound
+
+
 def test_held_out_german_gets_its_capital_umlauts_back(data_folder):
     speller, files = Speller("de", "ÄÖ".__contains__), data_folder.glob("wmt-en-de/newstest201[4-7].de")
     lines = [line for file in files for line in file.read_text().splitlines() if {"Ä", "Ö"} & set(line)]

@@ -1,6 +1,7 @@
 import json
 import shlex
 import sys
+from pathlib import Path
 
 import ctranslate2
 import pytest
@@ -10,12 +11,14 @@ from rlmt.cli.main import main
 from rlmt.config.search import Search
 from rlmt.models.card import open_model
 from rlmt.preferences import PreferenceDatabase
+from rlmt.translation.export import export_ctranslate2
 from rlmt.translation.translator import Translator
 from tests import tiny
 from tests.folders import save_family
 from tests.serve.helpers import make_run
 
 SENTENCES = ["The house is wonderful.", "We bought 7 books.", "Why did nobody tell the mayor about the broken bridge?"]
+PENALTY_MATTERS = "African-American men are also more at risk."
 
 
 @pytest.fixture
@@ -46,6 +49,19 @@ def assert_same_greedy_output(model, exported, sentences):
 def test_ctranslate2_gives_the_same_greedy_output(rlmt, t5_small, tmp_path):
     rlmt("export", t5_small, tmp_path / "out", "--format", "ctranslate2", "-s", "en", "-t", "de")
     assert_same_greedy_output(t5_small, tmp_path / "out", SENTENCES)
+
+
+def test_the_manuals_example_searches_as_rlmt_does(t5_small, tmp_path, monkeypatch, capsys):
+    card = open_model(t5_small, "en", "de").searching(length_penalty=1.8)
+    export_ctranslate2(card, tmp_path / "news-ct2")
+    manual = (Path(__file__).parents[2] / "docs/translating.md").read_text().partition("## Export to CTranslate2")[2]
+    example = manual.partition("```python")[2].partition("```")[0]
+    monkeypatch.chdir(tmp_path)
+    translator = Translator(card, "fp32")
+    searches = card.search, Search(length_penalty=1), Search(candidates=1)
+    tuned, *others = (translator.candidates([PENALTY_MATTERS], search)[0][0].text for search in searches)
+    exec(example.replace("Thank you.", PENALTY_MATTERS), {})
+    assert capsys.readouterr().out.strip() == tuned and tuned not in others
 
 
 @pytest.mark.parametrize("kind", ["flan", "mt5", "marian", "nllb", "mbart25", "mbart50", "llama", "gpt2"])
