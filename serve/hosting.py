@@ -58,7 +58,6 @@ def hosted(application: Any, host: str = "127.0.0.1", port: int = 0) -> Iterator
 def wait_for_stop(announcement: str) -> None:
     """Prints that the server is ready, and returns at Ctrl-C or SIGTERM."""
     with suppress(KeyboardInterrupt):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Joining a cluster installs Ray's own.
         print(announcement, flush=True)
         while True:
             signal.pause()

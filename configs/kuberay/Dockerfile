@@ -1,5 +1,5 @@
 # The image for rayjob.yaml and rayservice.yaml. Never built: see docs/cluster.md.
-#   docker build -f configs/kuberay/Dockerfile -t rlmt:0.1.0 .
+#   docker build -f configs/kuberay/Dockerfile -t rlmt:0.2.0 .
 FROM python:3.11-slim
 # KubeRay's probes call wget, and Triton compiles vLLM's kernels.
 RUN apt-get update && apt-get install -y --no-install-recommends build-essential wget && rm -rf /var/lib/apt/lists/*

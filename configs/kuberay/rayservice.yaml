@@ -22,7 +22,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: rlmt:0.1.0
+              image: rlmt:0.2.0
               envFrom: [{secretRef: {name: rlmt-s3}}, {secretRef: {name: rlmt-api}}]
               ports: [{name: serve, containerPort: 8000}]
               resources: {limits: {cpu: 8, memory: 32Gi, nvidia.com/gpu: 1}}

@@ -27,8 +27,8 @@ def run(arguments: argparse.Namespace) -> None:
     ]
     config, display = load_config(_SAMPLE / "demo.yaml", overrides), Display()
     display.note("Teaching t5-small the house style of a bike-sharing app, from a model-written sample.")
-    # One Ray for both training and serving.
-    with connect():
+    # One Ray for both training and serving, and its own, as a cluster may not be fit to serve on.
+    with connect(private=True):
         with display:
             report = train(config, display)
         [(_, result)] = report.tests.values()

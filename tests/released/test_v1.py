@@ -10,6 +10,7 @@ import pytest
 
 from rlmt.config.rewards import FIRST_GUARDS
 from rlmt.models.card import open_model
+from rlmt.models.codec import Codec
 from tests.released.make import ARCHIVE, curves
 from tests.toy import steps_logged, train
 
@@ -42,8 +43,10 @@ def test_its_models_and_preferences_give_the_same_and_a_finished_run_is_left_unt
 
 
 @pytest.mark.parametrize("name", ["finished", "variants"])
-def test_every_stage_reproduces_its_recorded_curve(expected, name):
+def test_every_stage_reproduces_its_recorded_curve(expected, name, monkeypatch):
+    # The release had fewer guards. It also trained on <unk>, which these models often sample, like any other token.
     guarded = [f"{key}.guards={json.dumps(FIRST_GUARDS)}" for key in ("simcl.reward", "preferences.metric")]
+    monkeypatch.setattr(Codec, "unknown", None)
     train("output=again", *guarded, "preferences.metric.mix=chrf", config=f"{name}.yaml")
     ours = curves(Path("again"))
     assert ours.keys() == expected["curves"][name].keys()
