@@ -19,7 +19,7 @@ PRIVATE_IMPORTS = {
 
 @pytest.mark.parametrize("owner", PRIVATE_IMPORTS)
 def test_a_librarys_private_parts_are_imported_in_one_place(owner):
-    files = [file for package in ("rlmt", "actors") for file in (ROOT / package).rglob("*.py")]
+    files = [file for package in ("rlmt", "actors", "serve") for file in (ROOT / package).rglob("*.py")]
     users = [file for file in files if re.search(PRIVATE_IMPORTS[owner], file.read_text())]
     assert users and all(file.is_relative_to(ROOT / owner) for file in users), users
 
