@@ -78,7 +78,7 @@ def _fit(asked: str, served: str) -> int:
 def routes_into(routes: Sequence[Route], target: str) -> list[Route]:
     """Returns, for each language that can be translated into `target`, the route that matches best."""
     sources = [route.languages.source for route in routes if _fit(target, route.languages.target)]
-    return [find_route(routes, source, target) for source in sources or [None]]
+    return [find_route(routes, source, target) for source in sources] or [find_route(routes, None, target)]
 
 
 def find_route(routes: Sequence[Route], source: str | None, target: str) -> Route:
