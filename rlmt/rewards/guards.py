@@ -20,5 +20,8 @@ class Guards:
         return [found[candidate] for candidate in candidates]
 
     def _worst(self, group: TextGroup, text: str, finished: bool) -> Guard | None:
+        # Whatever else is wrong with such a text may only follow from the length limit.
+        if not finished and "unfinished" in self._names:
+            return "unfinished"
         faults = self._checks.faults(group.source, text, finished, group.references) if self._checks else []
         return next(filter(None, map(self._names.get, faults)), None)

@@ -8,7 +8,7 @@ _WORD = re.compile(r"\w+")
 _UNKNOWN = ("\ufffd", "⁇", "<unk>", "[UNK]")
 # What is left of a word without its accented first letter. German stumps mostly begin as no word does.
 _STUMPS = {
-    "de": r"(?:ff|ss|(?!mn)[hlmnr][bcdfgklmnpqrstz]|st[lh])[a-zß]*[aeiouäöü]\w*|ber|ra|(?<!\d )l"
+    "de": r"(?:ff|ss|(?!mn)[hlmnr][bcdfgklmnpqrstz]|st[lh])[a-zß]*[aeiouäöü]\w*|ber|ra"
     r"|(?:gypt|sterreich|thiop|kolog|konom|kosys|kumen|quator|quival|ußer|pfel|bung|brig|blich)\w*"
     r"|ber(?:[bdfhkmnprtwz]|s(?!t[e])|le|gang|gab|gew|ein[sk])\w*",
     "fr": r"tre|uvres?|tats?|gypte|glises?|coles?|quipes?",

@@ -49,7 +49,7 @@ def test_every_kind_has_a_message():
         ("en de", LEASE, MIETE[:68] + "pay the charges for water and heating.", "copied"),
         ("en de", "Open the door.", "ffnen Sie die Tür.", "lost_letters"),
         ("en de", "Save the changes", "Die nderungen speichern", "lost_letters"),
-        ("en de", "We export oil.", "Wir exportieren l.", "lost_letters"),
+        ("en de", "We export apples.", "Wir exportieren pfel.", "lost_letters"),
         ("en de", "He lives in Austria.", "Er lebt in sterreich.", "lost_letters"),
         ("en fr", "At the time, we won.", "l'époque, nous avons gagné.", "lost_letters"),
         ("en pl", "The boat is here.", "Ta ⁇ ódź jest tutaj.", "lost_letters"),
