@@ -31,7 +31,7 @@ def place_accelerator(accelerator: str, words: str) -> tuple[int, str]:
 
     Where no letter has a key of its own, the source's is added in brackets, as Chinese and Japanese menus do.
     """
-    mark, key = accelerator
+    mark, key = accelerator[0], accelerator[1]
     for letter in (rf"\b{key}", key, r"[A-Za-z]", rf"(?!{UNSPACED}|\p{{Hangul}})\p{{L}}"):
         if found := regex.search(f"(?i){letter}", words):
             return found.start(), mark

@@ -68,7 +68,9 @@ class Tags:
         """Gives every mark a place, in the order of writing. The tags nest as validly as the source's do."""
         if alignment is None:
             return [(len(target), mark.part.text) for mark in self._marks]
-        words, placed = alignment.target_spans, []
+        words = alignment.target_spans
+        # At one place: closing tags, the innermost first; then points; then opening tags, the outermost first.
+        placed: list[tuple[tuple[int, ...], Mark, str]] = []
         order = {mark: index for index, mark in enumerate(self._marks)}
         for element, (first, stop), depth in self._spans(alignment, phrases):
             if element.opening:
