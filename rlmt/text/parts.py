@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -16,6 +16,8 @@ _EMOJI = regex.compile(r"[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoj
 SPACED_LETTER = regex.compile(rf"[\w--{UNSPACED}]", regex.V1)
 _WORD_OR_GRAPHEME = regex.compile(rf"(?:(?=[\p{{L}}\p{{N}}])(?!{UNSPACED}|\d\ufe0f?\u20e3)\X)++|{_GRAPHEME.pattern}")
 _LINE_BREAK = r"(?P<break>(?<!\s)[^\S\n]*+\n\s*+)"
+# Translation tools put these for a value that is filled in later.
+_VALUE_TAG = regex.compile(r"<(?:x\d*|ph|img|input)\b[^<>]*(?<=/|img[^<>]*|input[^<>]*)>")
 
 
 @dataclass(frozen=True)
@@ -85,3 +87,55 @@ class PartFinder:
         # Normalisation turns m² into m2 and ½ into 1⁄2, with no unknown token to show for it.
         is_sign = unicodedata.category(grapheme[0]) in ("No", "So")
         return self._tokenizer.unk_token_id in ids or (is_sign and self._tokenizer.decode(ids).strip() != grapheme)
+
+
+def join_parts(text: str, parts: list[Part]) -> list[Part]:
+    """Makes one value of those that touch, of a row of symbols or foreign words, and of a value and its tags."""
+    joined: list[Part] = []
+    for part in parts:
+        is_spaced = text[part.start - 1 : part.start] == " " and not SPACED_LETTER.match(text, part.end)
+        if part.kind == "tag" and is_spaced and _VALUE_TAG.fullmatch(part.text):
+            part = replace(part, kind="value")
+        joined.append(part)
+        if len(joined) > 2 and _wraps_value(*joined[-3:]):
+            joined[-3:] = [_merged(text, joined[-3], part, joined[-2])]
+        if len(joined) > 1 and _belong_together(text, *joined[-2:]):
+            kind = next((each for each in joined[-2:] if each.kind == "sequential"), joined[-2])
+            joined[-2:] = [_merged(text, joined[-2], joined[-1], kind)]
+    return joined
+
+
+def _is_value(part: Part) -> bool:
+    return part.kind not in ("tag", "break")
+
+
+def _wraps_value(opening: Part, value: Part, closing: Part) -> bool:
+    touch = opening.end == value.start and value.end == closing.start
+    return touch and _is_value(value) and bool(opening.element) and closing.element == f"/{opening.element}"
+
+
+def _belong_together(text: str, first: Part, second: Part) -> bool:
+    """Models lose count of many stand-ins in a row."""
+    is_row = first.kind == second.kind in ("symbol", "word") and text[first.end : second.start].isspace()
+    return _is_value(first) and _is_value(second) and (first.end == second.start or is_row)
+
+
+def _merged(text: str, first: Part, last: Part, like: Part) -> Part:
+    return Part(first.start, text[first.start : last.end], like.kind)
+
+
+def without_edges(text: str, parts: list[Part]) -> tuple[int, list[Part], int]:
+    """Gives the start, parts and end of what lies between the emoji and lone tags at either end."""
+    start, end, low, high = 0, len(text), 0, len(parts)
+
+    def is_decoration(part: Part) -> bool:
+        return part.kind == "symbol" or (part.kind == "tag" and not part.element)
+
+    while low < high and is_decoration(parts[low]) and not text[start : parts[low].start].strip():
+        start, low = parts[low].end, low + 1
+    while low < high and is_decoration(parts[high - 1]) and not text[parts[high - 1].end : end].strip():
+        end, high = parts[high - 1].start, high - 1
+    first, last = (parts[low].start, parts[high - 1].end) if low < high else (end, start)
+    start = min(first, end - len(text[start:end].lstrip())) if start else start
+    end = max(start, last, start + len(text[start:end].rstrip())) if end < len(text) else end
+    return start, parts[low:high], end

@@ -198,3 +198,22 @@ def test_a_flag_after_an_ignored_element_points_into_the_users_text(codec):
     text = "<p><keep>App</keep></p><p>Go.</p>"
     [flag] = translate(codec, text, lambda _: [""], html=True, ignored_tags=frozenset(["keep"])).flags
     assert text[flag.start : flag.end] == "Go."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "unit",
+    [
+        *["<b>a", "</b>a ", "<b>so</b> ", "<b></b>", "<x/>a ", "{a} b ", "%d", "[a](b) ", "**a** ", "[X1X]a ", "&a "],
+        *["{n, plural, one {# a} other {# b}} ", "{n, select, a {", '<a title="{0}">b</a>', "<![CDATA[a]]>", "ABCD "],
+        *["<i translate=no>", "a.com/", "a_bcd ", "4098 ", "no. 5 ", "a\n", "```\n", "a | ", "Öa "],
+    ],
+)
+def test_each_kind_of_text_takes_time_in_proportion_to_its_length(codec, unit):
+    def seconds(characters):
+        text = "".join(unit.replace("{0}", str(n)) + f" w{n}" * (n % 50 == 49) for n in range(characters // len(unit)))
+        started = time.process_time()
+        translate(codec, text, lambda sentence: [sentence.swapcase()], html=True)
+        return time.process_time() - started
+
+    assert seconds(40_000) < 8 * seconds(10_000) + 0.5
