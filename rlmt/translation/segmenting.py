@@ -13,7 +13,7 @@ from rlmt.text.sentences import halves, sentence_spans
 # Longer sentences are divided. That loses context, but models trained on sentences begin to leave clauses out.
 _LONGEST_SENTENCE_IN_TOKENS, _LONGEST_SENTENCE_IN_WORDS = 160, 70
 # Each message in a sentence multiplies its variants. Beyond this many, branches are translated without their sentence.
-_MOST_VARIANTS = 36
+_MOST_VARIANTS = 18
 
 
 class Segmenter:

@@ -211,9 +211,9 @@ def test_a_flag_after_an_ignored_element_points_into_the_users_text(codec):
 )
 def test_each_kind_of_text_takes_time_in_proportion_to_its_length(codec, unit):
     def seconds(characters):
-        text = "".join(unit.replace("{0}", str(n)) + f" w{n}" * (n % 50 == 49) for n in range(characters // len(unit)))
+        text = "".join(unit.replace("{0}", str(n)) + f" w{n}" * (n % 8 == 7) for n in range(characters // len(unit)))
         started = time.process_time()
         translate(codec, text, lambda sentence: [sentence.swapcase()], html=True)
         return time.process_time() - started
 
-    assert seconds(40_000) < 8 * seconds(10_000) + 0.5
+    assert seconds(24_000) < 12 * seconds(4_000) + 0.5
