@@ -21,6 +21,7 @@ _UNIT = regex.compile(r"[\p{L}\p{M}\p{Nd}--\ufe0f\u20e3]++|[\p{P}\p{Sc}\p{Sm}\u2
 # The random part of a new row, in standard deviations of the old ones. More tells rows apart that stay frozen, and
 # has the model write them by chance before it is trained.
 _NOISE_WITH_RELATIVES, _NOISE_ALONE = 0.1, 0.7
+# More characters in a message would not fit on its line.
 _LISTED = 20
 
 

@@ -68,7 +68,7 @@ class Speller:
         if len(added) != 1 or len(word) == 1:
             return word
         [letter], blanked = added, word.replace(added[0], LOST)
-        if any(self._likeliest(stem, [letter]) for stem in self._stems(blanked)):
+        if self._likeliest(blanked, [letter]):
             return word
         others = self._capitals if letter.isupper() else self._small if letter.islower() else []
         return word.replace(letter, self._likeliest(blanked, others) or letter)

@@ -70,7 +70,9 @@ def test_each_family_is_exported(rlmt, tmp_path, kind):
     rlmt("export", folder, tmp_path / "out", "-s", "en", "-t", "de")
     if kind not in ("llama", "gpt2"):
         assert_same_greedy_output(folder, tmp_path / "out", ["k l m", "d e f g h i j"])
-    assert (tmp_path / "out/model.bin").is_file()
+    else:
+        options = json.loads((tmp_path / "out/framing.json").read_text())["options"]
+        assert ctranslate2.Generator(str(tmp_path / "out")).generate_batch([["k", "l"]], **options)[0].sequences
 
 
 def test_a_model_that_ctranslate2_would_run_differently_is_refused(rlmt, tmp_path, capsys):
