@@ -77,6 +77,7 @@ def test_simcl_loss_is_equation_6(toy_model, tmp_path, search):
     for example, stored in zip(
         examples, read_candidates(folder / "candidates.sqlite", 0, [e.index for e in examples]), strict=True
     ):
+        stored = stored.without(stage.unknown)
         scores = [logprobs_of(model, example.source_ids, ids).sum().item() / len(ids) ** 1.5 for ids in stored.tokens]
         pairs = list(zip(scores, map(favourite_share, stored.texts), strict=True))
         rank += sum(max(0, p - q) for p, reward in pairs for q, other in pairs if reward < other)
@@ -95,6 +96,7 @@ def test_the_default_simcl_loss_is_the_risk_of_each_token_and_cross_entropy(toy_
     for example, stored in zip(
         examples, read_candidates(folder / "candidates.sqlite", 0, [e.index for e in examples]), strict=True
     ):
+        stored = stored.without(stage.unknown)
         rewards = dict(zip(map(tuple, stored.tokens), stored.rewards, strict=True))
         weights = {
             ids: math.exp(5 * logprobs_of(model, example.source_ids, list(ids)).mean().item()) for ids in rewards
@@ -159,7 +161,7 @@ def test_a_skipped_weight_sync_stops_ppo(toy_model, tmp_path, overlap):
     ],
 )
 def test_a_reward_that_no_reference_shows_is_learned_from_feedback_only(toy_model, tmp_path, name, settings, learns):
-    stage = toy_stage(name, toy_model, tmp_path / name, steps=40, learning_rate=1e-2, validate_every=40, **settings)
+    stage = toy_stage(name, toy_model, tmp_path / name, steps=48, learning_rate=1e-2, validate_every=48, **settings)
     before = sampled_reward(stage.workers.generator)
     run_stage(stage)
     after = sampled_reward(stage.workers.generator)
