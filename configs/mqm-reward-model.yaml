@@ -9,7 +9,7 @@ data:
   test: mqm/test
 output: runs/mqm
 stages: [preferences, reward_model, ppo]
-search: {} # As the start decodes, so that only the weights differ.
+search: {} # As the base model decodes, so that only the weights differ.
 
 preferences: {files: [mqm/train.jsonl], sources: 0}
 

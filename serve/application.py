@@ -8,8 +8,8 @@ from typing import Any
 import ray
 from fastapi import FastAPI
 from ray import serve
-from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 
+from actors.ray_internals import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 from actors.ray_internals.serve import bind_replica_to_node_address, is_token_auth_enabled
 from rlmt.common.errors import UserError
 from rlmt.translation.service import OpenedModel

@@ -31,7 +31,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: rlmt:0.1.0
+              image: rlmt:0.2.0
               envFrom: [{secretRef: {name: rlmt-s3}}]
               resources: {limits: {cpu: 4, memory: 16Gi}}
               volumeMounts: [{name: config, mountPath: /config}]
@@ -46,6 +46,6 @@ spec:
           spec:
             containers:
               - name: worker
-                image: rlmt:0.1.0
+                image: rlmt:0.2.0
                 envFrom: [{secretRef: {name: rlmt-s3}}]
                 resources: {limits: {cpu: 8, memory: 64Gi, nvidia.com/gpu: 2}}
