@@ -69,7 +69,7 @@ def save_with_pieces(tokenizer: Any, characters: Sequence[str], folder: Path) ->
 
 
 def _extend_sentencepiece(file: Path, characters: Sequence[str]) -> None:
-    model = sentencepiece_model_pb2.ModelProto.FromString(file.read_bytes())
+    model = sentencepiece_model_pb2.ModelProto.FromString(file.read_bytes())  # type: ignore[attr-defined]
     known, rarest = {each.piece for each in model.pieces}, min(each.score for each in model.pieces)
     for character in characters:
         if character not in known:
