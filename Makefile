@@ -10,7 +10,7 @@ demo: .venv/rlmt.installed
 	$(BIN)/rlmt demo
 
 test: .venv/dev.installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: .venv/dev.installed
 	$(BIN)/pytest -m slow

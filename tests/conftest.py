@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import random
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -16,6 +17,9 @@ from transformers import AutoTokenizer, XLMRobertaConfig, XLMRobertaModel
 from rlmt.common.hardware import default_device
 from rlmt.models.families import family_of
 from tests import oracles, tiny
+
+# A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

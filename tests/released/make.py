@@ -137,6 +137,12 @@ def main(checkout, folder):
     expected = {"report": output("train", "finished.yaml").rpartition(str(folder))[0]}
     output("train", "variants.yaml")
     expected["curves"] = {name: curves(folder / name) for name in ("finished", "variants")}
+    expected["selected"] = {
+        name: {
+            file.parent.name: json.loads(file.read_text()).get("step") for file in folder.glob(f"{name}/*/result.json")
+        }
+        for name in ("finished", "variants")
+    }
     shutil.rmtree(folder / "variants")
 
     cut = start("train", "cut.yaml")

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from rlmt.config.rewards import FIRST_GUARDS
+from rlmt.evaluation.dev_set import DevSet
 from rlmt.models.card import open_model
 from rlmt.models.codec import Codec
+from rlmt.training.policy_selector import PolicySelector
 from tests.released.make import ARCHIVE, curves
 from tests.toy import steps_logged, train
 
@@ -47,6 +49,14 @@ def test_every_stage_reproduces_its_recorded_curve(expected, name, monkeypatch):
     # The release had fewer guards. It also trained on <unk>, which these models often sample, like any other token.
     guarded = [f"{key}.guards={json.dumps(FIRST_GUARDS)}" for key in ("simcl.reward", "preferences.metric")]
     monkeypatch.setattr(Codec, "unknown", None)
+    # Dev scores depend on how faulty output is retried, so each stage is made to select the step that it did then.
+    selected, evaluate = expected["selected"][name], PolicySelector.evaluate
+
+    def as_released(selector, step):
+        return evaluate(selector, step)._replace(scores={"chrf": float(step == selected[selector._folder.name])})
+
+    monkeypatch.setattr(DevSet, "score", lambda *_: {"chrf": 0})
+    monkeypatch.setattr(PolicySelector, "evaluate", as_released)
     train("output=again", *guarded, "preferences.metric.mix=chrf", config=f"{name}.yaml")
     ours = curves(Path("again"))
     assert ours.keys() == expected["curves"][name].keys()
