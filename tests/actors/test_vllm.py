@@ -15,6 +15,7 @@ PYTHON = ROOT / ".venv-vllm/bin/python"
 pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="run `make .venv-vllm` first")
 
 
+@pytest.mark.slow
 def test_rollouts_follow_the_trainer():
     subprocess.run([PYTHON, "-m", "pytest", "-qs", "tests/actors/with_vllm.py"], cwd=ROOT, check=True, timeout=900)
 

@@ -34,6 +34,8 @@ def test_the_demo_runs_beside_a_users_own_modules(tmp_path, source):
         output = demo.succeeds(seconds=1500).stdout
     print(demo.stderr, output)
     assert str(packages / "rlmt/sample") in demo.stderr
-    before, after = (float(re.search(rf"^{name} +([\d.]+)", output, re.MULTILINE)[1]) for name in ("start", "result"))
+    before, after = (
+        float(re.search(rf"^{name} +([\d.]+)", output, re.MULTILINE)[1]) for name in ("base model", "selected")
+    )
     assert after > before
     assert re.search(r"POST http://127\.0\.0\.1:\d+/translate .*\n  \w", output)

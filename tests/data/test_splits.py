@@ -66,10 +66,10 @@ def test_nothing_left_to_train_on(folder):
         splits(train=only)
 
 
-def test_dev_that_is_in_test_is_reported(folder):
-    held_out = table(folder, "dev", numbered([1]))
-    summary = splits(train=table(folder, "a", numbered([2])), dev=held_out, test=held_out).summary()
-    assert any("1 of dev's 1 are also in test" in line for line in summary)
+def test_dev_that_is_in_test_is_removed_and_reported(folder):
+    dev, test = table(folder, "dev", numbered([1, 3])), table(folder, "test", numbered([1]))
+    found = splits(train=table(folder, "a", numbered([2])), dev=dev, test=test)
+    assert len(found.dev) == 1 and "removed from dev: 1 also in test" in found.summary()
 
 
 def test_take_across_batches_and_pickling(folder):

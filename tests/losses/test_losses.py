@@ -40,7 +40,7 @@ def test_ranking_loss_sums_misordered_pairs_and_skips_ties():
 
 def test_the_score_lands_on_the_last_token():
     logprobs, reference = tensor([[-1.0, -2.0, -1.0], [-3.0, 0, 0]]), tensor([[-2.0, -1.0, -1.0], [-5.0, 0, 0]])
-    rewards = ppo.token_rewards(tensor([1.0, 0.5]), logprobs, reference, tensor([3, 1]), 0.1)
+    rewards = ppo.token_rewards(tensor([1.0, 0.5]), logprobs - reference, tensor([3, 1]), 0.1)
     equals(rewards, [[-0.1, 0.1, 1.0], [0.3, 0, 0]])
 
 

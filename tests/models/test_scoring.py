@@ -71,8 +71,12 @@ def test_sliced_head_equals_the_whole_softmax(monkeypatch, kept_bytes):
         torch.randint(1100, (40,)),
         torch.randn(2, 40),
     )
-    whole = ((hidden @ weight.T + bias) / 1.3).log_softmax(-1)
-    ours, theirs = head.OutputHead(weight)(hidden, bias, rows, tokens, 1.3), (whole[rows, tokens], whole.mean(-1)[rows])
+    temperatures = torch.rand(9) + 0.7
+    whole = ((hidden @ weight.T + bias) / temperatures[:, None]).log_softmax(-1)
+    ours, theirs = (
+        head.OutputHead(weight)(hidden, bias, rows, tokens, temperatures),
+        (whole[rows, tokens], whole.mean(-1)[rows]),
+    )
     torch.testing.assert_close(ours, theirs)
     gradients = [torch.autograd.grad((torch.stack(each) * weights).sum(), (hidden, weight)) for each in (ours, theirs)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)

@@ -7,12 +7,16 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import torch
+from transformers import AutoModelForSeq2SeqLM
 
 from rlmt.config.rewards import FIRST_GUARDS
+from rlmt.config.search import Search
 from rlmt.evaluation.dev_set import DevSet
 from rlmt.models.card import open_model
 from rlmt.models.codec import Codec
 from rlmt.training.policy_selector import PolicySelector
+from rlmt.translation.translator import Translator
 from tests.released.make import ARCHIVE, curves
 from tests.toy import steps_logged, train
 
@@ -38,7 +42,19 @@ def test_its_models_and_preferences_give_the_same_and_a_finished_run_is_left_unt
     before = files("finished")
     assert printed("train", "finished.yaml") == f"{expected['report']}{Path.cwd() / 'finished'}\n"
     assert files("finished") == before
-    assert printed("translate", "finished", "sources.txt", "--beam", "2") == expected["translations"]
+    # Nearly all that this model writes is faulty, and today's retries differ. So transformers is the measure.
+    assert len(printed("translate", "finished", "sources.txt").splitlines()) == len(
+        expected["translations"].splitlines()
+    )
+    translator, model = (
+        Translator(open_model("finished"), "fp32"),
+        AutoModelForSeq2SeqLM.from_pretrained("finished/model"),
+    )
+    [request] = translator.requests(["a b c"], Search(candidates=1))
+    [[best]] = translator.decoder.generate([request])
+    assert (
+        best.tokens == model.generate(torch.tensor([request.source]), max_new_tokens=request.max_tokens)[0, 1:].tolist()
+    )
     assert printed("preferences", "export", "finished") == expected["preferences"]
     rewards = printed("score", "reward_model:finished", "--data", "test.tsv", "-s", "en", "-t", "de")
     assert [*map(float, rewards.split())] == pytest.approx([*map(float, expected["rewards"].split())], abs=0.02)

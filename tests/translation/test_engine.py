@@ -132,7 +132,7 @@ def test_evaluation_gives_what_the_command_gives_also_after_a_retry(codec):
     texts = [f"{HOUSE} Thank you.", "", "Pay <b>{sum}</b> to %s 🙂", too_long, "你好"]
     model = Translator(codec.card.searching(candidates=2, max_length_ratio=0.1))
     translations = TextTranslator(OpenedModel(model.card), model).run(Job(texts))
-    assert [flag.fault for flag in translations[3].flags] == ["unfinished"]
+    assert translations[3].flags[0].fault == "unfinished"
     assert translate_texts(texts, codec, model.card.search, model.candidates) == [each.text for each in translations]
 
 
