@@ -1,6 +1,6 @@
 """Holds a text's sentences with their candidate translations, and joins them in the text's own layout."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from rlmt.common.languages import LanguagePair
@@ -14,6 +14,11 @@ _SEVERITY = {fault: rank for rank, fault in enumerate(FAULTS)}
 
 def worst_first(faults: Iterable[Fault]) -> list[Fault]:
     return sorted(set(faults), key=_SEVERITY.__getitem__, reverse=True)
+
+
+def is_invention(faults: Collection[Fault]) -> bool:
+    """Says whether a model has left its source, and not merely got stuck in a loop."""
+    return "invented" in faults and "looping" not in faults and "unfinished" not in faults
 
 
 @dataclass(eq=False)
@@ -36,11 +41,10 @@ class Sentence:
         So they are passed over, and whatever another search finds stays flagged.
         """
         for text, faults in candidates:
-            if "invented" in faults and all(self._checked.values()):
-                self._checked.setdefault(text, faults)
-                self._has_invented = True
-                break
-            if not self._checked.setdefault(text, faults) and not keep_all:
+            is_first_choice = all(self._checked.values())
+            self._checked.setdefault(text, faults)
+            self._has_invented |= is_first_choice and "invented" in faults
+            if (is_first_choice and is_invention(faults)) or not (faults or keep_all):
                 break
         least = min(self._checked.values(), key=lambda faults: [_SEVERITY[fault] for fault in faults])
         self.candidates = [text for text, faults in self._checked.items() if faults == least != ["empty"]]

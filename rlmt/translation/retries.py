@@ -6,7 +6,7 @@ from typing import Literal
 import regex
 
 from rlmt.config.search import Search
-from rlmt.text.document import Sentence
+from rlmt.text.document import Sentence, is_invention
 
 # A faulty sentence of this many tokens is tried again in halves. They lose context; little else mends a long one.
 _SHORTEST_TO_DIVIDE = 24
@@ -45,7 +45,7 @@ def next_attempt(attempt: Attempt) -> Attempt | None:
     if attempt.way == "plain" and not faults <= _SLIPS:
         # Models hold to their source best in subtitles, whose lines begin with a dash.
         return Attempt(sentence, attempt.search, "dialogue")
-    if attempt.way == "samples" or faults & {"invented", "copied"}:
+    if attempt.way == "samples" or "copied" in faults or is_invention(faults):
         return None
     return Attempt(sentence, sampling(attempt.search), "samples")
 
