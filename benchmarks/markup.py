@@ -1,6 +1,7 @@
 """How well tags and placeholders come through translation: `python benchmarks/markup.py DATA [OUTPUT_FOLDER]`.
 
-The first third of each file in DATA/markup-en-de chose the alignment's weights, so only the rest is scored.
+The first third of each file in DATA/markup-en-de chose the alignment's weights, so only the tagged lines of the rest
+are scored.
 """
 
 import re
@@ -48,7 +49,8 @@ def main(data: Path, kept: Path | None = None) -> None:
     translator, rows = TextTranslator(ServedModel(model="google-t5/t5-small", source="en", target="de").open()), []
     for name in ("terms", "help", "eurlex"):
         sources, references = (list(read_lines(data / f"markup-en-de/{name}.{code}")) for code in ("en", "de"))
-        sources, references = sources[len(sources) // 3 :], references[len(sources) // 3 :]
+        scored = [row for row in range(len(sources) // 3, len(sources)) if TAG.search(sources[row])]
+        sources, references = [sources[row] for row in scored], [references[row] for row in scored]
         texts = [translation.text for translation in translator.run(Job(sources + untagged(sources)))]
         outputs, plain = texts[: len(sources)], texts[len(sources) :]
         if kept:
