@@ -1,6 +1,5 @@
 """Sets DeepSpeed up. Parameters stay in fp32, and each module autocasts its own matrix products."""
 
-import logging
 import warnings
 from collections import defaultdict
 from dataclasses import dataclass
@@ -29,8 +28,7 @@ def start_engine(module: "nn.Module", settings: Training, options: EngineOptions
 
     from actors.deepspeed_internals import initialize
 
-    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
-    # It calls torch by old names, which no user can mend.
+    # DeepSpeed calls torch by old names, which no user can mend.
     warnings.filterwarnings("ignore", ".*(all_gather_into|reduce_scatter)_tensor", FutureWarning)
     by_factor = defaultdict(list)
     factors = getattr(module, "rate_factors", {})
