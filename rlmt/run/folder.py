@@ -76,7 +76,7 @@ class RunFolder:
     def stored_config(self) -> dict[str, Any] | None:
         """Reads config.yaml, if a run wrote it."""
         try:
-            stored = yaml.safe_load(self.config.read_bytes()) if fetch(self.config).is_file() else None
+            stored = yaml.safe_load(self.config.read_bytes()) if self.config.is_file() else None
         except yaml.YAMLError:
             return None
         if not (isinstance(stored, dict) and isinstance(stored.get("record"), dict)):
@@ -124,7 +124,7 @@ class RunFolder:
 def run_of(model: str) -> RunFolder | None:
     """Finds the run that a model comes from, given as the run's folder or as one of the model folders in it."""
     run = RunFolder(model)
-    while run.stored_config() is None:
+    while not (fetch(run.config).is_file() and run.stored_config()):
         if run.path.name not in ("model", *STAGES):
             return None
         run = RunFolder(str(run.path.parent))

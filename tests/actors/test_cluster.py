@@ -61,9 +61,7 @@ def assert_undisturbed(project, undisturbed):
 
 
 def reached(project, step):
-    return (StageFolder(project / "run/ppo").checkpoint or project).name >= f"step-{step:09}" and (
-        project / "run/ppo/checkpoints"
-    ).exists()
+    return (checkpoint := StageFolder(project / "run/ppo").checkpoint) and checkpoint.name >= f"step-{step:09}"
 
 
 def ranks(head):
