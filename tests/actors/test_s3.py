@@ -87,8 +87,12 @@ def test_of_runs_that_start_together_one_gets_the_folder_and_frees_it(holder, tm
         assert all("another run is using s3://bucket/run" in runs[name].stderr for name in runs.keys() - {winner})
         (tmp_path / f"{winner}.done").touch()
         runs[winner].succeeds()
-    with holder("next") as after:
-        assert holds(after) and "waiting" not in after.stderr
+    # The server can apply a loser's timed-out write this late, which makes one run wait for the lease.
+    (tmp_path / "next.done").touch()
+    with holder("next") as following:
+        following.succeeds()
+    with holder("last") as last:
+        assert holds(last) and "waiting" not in last.stderr
 
 
 def test_a_silent_run_loses_the_folder_and_stops_when_it_wakes(holder, tmp_path):
