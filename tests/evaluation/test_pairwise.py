@@ -44,6 +44,7 @@ def test_a_sentence_counts_once_and_people_and_judges_apart():
     assert summarise(["ours", "sft"], items, votes)[0].shares["fluency"].value == 0.375
 
 
+@pytest.mark.slow
 def test_command_makes_one_table_of_people_and_a_judge(tmp_path, tiny_model, t5_small, llm):
     shutil.copytree(tiny_model, tmp_path / "random")
     (tmp_path / "real").symlink_to(t5_small)

@@ -98,6 +98,7 @@ def test_a_full_queue_refuses_and_then_recovers(url):
     assert translate(url, "Thank you.")[0] == 200
 
 
+@pytest.mark.slow
 def test_a_broken_model_and_then_a_new_one_drop_no_request(url, runs):
     def problem():
         return serve.status().applications["rlmt"].deployments["en-de"].message
