@@ -4,8 +4,21 @@ import torch
 import transformers
 
 END = 1
-KINDS = ["t5", "flan", "mt5", "marian", "m2m_100", "mbart", "llama", "qwen2", "gpt2"]
+KINDS = ["t5", "flan", "mt5", "marian", "m2m_100", "mbart", "llama", "qwen2", "gpt2", "gemma2"]
+MORE_KINDS = ["gemma3_text", "gemma3", "cohere", "cohere2", "granite", "mistral"]
+"""These differ from one of KINDS in a setting or two, and so get fewer tests."""
 PAD = 0
+# Caps and windows are so low, and scales so far from 1, that leaving one out fails a test.
+_WINDOWS = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"], "head_dim": 16}
+_SETTINGS = {
+    "gemma2": {**_WINDOWS, "query_pre_attn_scalar": 24, "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    "gemma3_text": {**_WINDOWS, "query_pre_attn_scalar": 24},
+    "cohere": {"logit_scale": 0.5},
+    "cohere2": {**_WINDOWS, "head_dim": 8, "logit_scale": 0.5},
+    "granite": {"logits_scaling": 2.0},
+    "mistral": {"sliding_window": 7},
+}
+_VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
 
 
 def _untrained(kind, vocabulary):
@@ -24,7 +37,13 @@ def _untrained(kind, vocabulary):
         shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.1}
         if kind != "gpt2":
             shape |= {"intermediate_size": 48, "num_key_value_heads": 2, "tie_word_embeddings": kind == "llama"}
-        return transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **shape, **tokens))
+        text = "gemma3_text" if kind == "gemma3" else kind
+        config = transformers.AutoConfig.for_model(text, **shape, **tokens, **_SETTINGS.get(text, {}))
+        if kind == "gemma3":
+            vision = _VISION | {"image_size": 16, "patch_size": 8}
+            config = transformers.Gemma3Config(text_config=config, vision_config=vision, mm_tokens_per_image=1)
+        # The default attention leaves out Gemma 2's cap.
+        return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     return transformers.AutoModelForSeq2SeqLM.from_config(config)
 
 

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from rlmt.models.attention import HIDDEN, round_up
 from rlmt.models.frozen import FrozenModel
+from rlmt.models.softmax import soft_cap
 from rlmt.models.tree import Indices
 
 NO_NODE = -1
@@ -88,8 +89,12 @@ class PathAttention:
         keys, values = (states.flatten(0, 1) for states in self._store.layers[layer])
         heads, rows, cells = self._heads, len(query), self._cells.expand(self._heads, -1)
         queries = query.unflatten(1, (heads, -1)).transpose(0, 1).reshape(heads * rows, -1).float()
-        scores = torch.sparse.sampled_addmm(self._bias, queries, keys.T).values()
+        family = self._store.model.family
+        # No family has both a cap and a distance bias.
+        scores = soft_cap(torch.sparse.sampled_addmm(self._bias, queries, keys.T).values(), family.attention_cap)
         padded = self._padded.scatter_(1, cells, scores.view(heads, -1)).view(heads * rows, -1)
+        if layer in family.windows:
+            padded[:, family.windows[layer] :] = HIDDEN
         weights = padded.softmax(-1).view(heads, -1).gather(1, cells).view(-1).to(values.dtype)
         mixed = functional.embedding_bag(
             self._columns, values, self._starts, mode="sum", per_sample_weights=weights, include_last_offset=True

@@ -12,6 +12,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from rlmt.common.errors import UserError
 from rlmt.models.family import DecoderLayout, Family, KeysAndValues, Layout
 from rlmt.models.packed import PackedForest
+from rlmt.models.softmax import soft_cap
 from rlmt.models.tree import build_forest
 from rlmt.models.types import Specials
 
@@ -40,13 +41,32 @@ def _attention(
 transformers.AttentionInterface.register("rlmt", _attention)
 
 
+def _logit_scale(config: Any) -> float:
+    """Returns what the model multiplies its logits by. Granite's setting divides, and Cohere's multiplies."""
+    if config.model_type.startswith("granite"):
+        return 1 / getattr(config, "logits_scaling", 1.0)
+    return getattr(config, "logit_scale", None) or 1.0
+
+
 class Causal(Family):
     has_encoder = False
 
     def __init__(self, model: Any, specials: Specials) -> None:
         super().__init__(model, specials)
-        self.heads = model.config.num_attention_heads
-        self._layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+        config, self._text = model.config.get_text_config(), model.get_decoder()
+        self.heads = config.num_attention_heads
+        self.attention_cap = getattr(config, "attn_logit_softcapping", None)
+        self.logit_cap = getattr(config, "final_logit_softcapping", None)
+        self._logit_scale = _logit_scale(config)
+        if window := getattr(config, "sliding_window", None):
+            kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * config.num_hidden_layers
+            self.windows = {layer: window for layer, kind in enumerate(kinds) if kind == "sliding_attention"}
+        if config is not model.config:
+            parts = model.base_model.named_children()
+            self.unused = [f"{model.base_model_prefix}.{name}" for name, part in parts if part is not self._text]
+        for name in self.unused:
+            model.get_submodule(name).requires_grad_(False)
+        self._layers = [module for module in self._text.modules() if isinstance(module, GradientCheckpointingLayer)]
         for layer in self._layers:
             layer.forward = partial(self._run, layer.forward)
         self._take_over_attention()
@@ -59,7 +79,8 @@ class Causal(Family):
 
     def decode(self, layout: DecoderLayout) -> Tensor:
         inputs = {"input_ids": layout.tokens[None], "position_ids": layout.positions[None]}
-        return self.model.base_model(**inputs, use_cache=False, layout=layout).last_hidden_state[0]
+        # The head has no bias, so scaling its input scales the logits.
+        return self._text(**inputs, use_cache=False, layout=layout).last_hidden_state[0] * self._logit_scale
 
     def layers(self) -> Sequence[Sequence[nn.Module]]:
         return [self._layers]
@@ -68,17 +89,19 @@ class Causal(Family):
     def _take_over_attention(self) -> None:
         """Plugs in rlmt's attention, and refuses the model if that changes its logits on a small tree."""
         model, branches = self.model, [[5, 6, 7, 8, 9, 10], [5, 6, 11, 12, 13, 14]]
+        # transformers' default attention leaves out the cap.
+        model.set_attn_implementation("eager")
         expected = model(input_ids=torch.tensor(branches, device=model.device)).logits
         model.set_attn_implementation("rlmt")
         forest = build_forest([branches])
         try:
             hidden = self.decode(PackedForest(self, forest, None, torch.float32))[torch.tensor(forest.paths)]
-            logits = model.get_output_embeddings()(hidden)
+            logits = soft_cap(model.get_output_embeddings()(hidden), self.logit_cap)
             same = (
                 model.get_output_embeddings().bias is None
                 and (logits - expected).abs().max() <= 1e-3 * expected.abs().max()
             )
         except (AttributeError, RuntimeError, TypeError):
             same = False
-        if not same or getattr(model.config, "attn_logit_softcapping", None):
+        if not same:
             raise UserError(f"rlmt cannot run '{model.config.model_type}' models: they need more than plain attention")

@@ -58,10 +58,11 @@ class Codec:
 
     @cached_property
     def max_tokens(self) -> int:
-        """The longest source or output. They share a decoder-only model's positions, and its attention window."""
+        """The longest source or output. They share a decoder-only model's positions."""
         if self.config["model_type"] in ENCODER_DECODERS:
             return min(_MAX_TOKENS, self.config.get("max_position_embeddings", 2 * _MAX_TOKENS) - 1)
-        limits = (self.config.get(key) for key in ("max_position_embeddings", "n_positions", "sliding_window"))
+        shape = self.config.get("text_config", self.config)
+        limits = (shape.get(key) for key in ("max_position_embeddings", "n_positions"))
         return min([_MAX_TOKENS, *(limit // 2 for limit in limits if limit)])
 
     @cached_property

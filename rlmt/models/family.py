@@ -1,7 +1,7 @@
 """Defines what scoring and decoding need of an architecture."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -44,9 +44,17 @@ class Family(ABC):
     heads: int
     encoder_heads: int
     has_encoder = True
+    attention_cap: float | None = None
+    """The `soft_cap` of every attention score, before any mask or bias."""
+    logit_cap: float | None = None
+    """The `soft_cap` of the output head's logits, before any temperature."""
+    unused: Sequence[str] = ()
+    """The names of modules that translating never runs, such as a vision tower. They are saved as they came."""
 
     def __init__(self, model: Any, specials: Specials) -> None:
         self.model, self.specials = model, specials
+        self.windows: Mapping[int, int] = {}
+        """By decoder layer, how many of the newest tokens a query sees, itself included. Other layers see all."""
         self.dropout = 0.0
         self.recompute_layers = False
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rlmt.common.hardware import has_int8, uses_onednn
 from rlmt.models.family import Family
+from rlmt.models.softmax import soft_cap
 from rlmt.models.types import Weights
 
 # oneDNN lays the weights out for this batch size. Other sizes work, a little more slowly.
@@ -105,7 +106,7 @@ class FrozenModel:
             _quantizer.reset(token)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self._head(hidden)
+        return soft_cap(self._head(hidden), self.family.logit_cap)
 
     def load(self, weights: Weights) -> None:
         for first_name, names in self._tied_names.items():

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rlmt.models.softmax import relative_weights
+from rlmt.models.softmax import relative_weights, soft_cap
 
 # Logits per slice: small enough for a CPU's cache, large enough to fill a GPU.
 _SLICE_LOGITS = {"cpu": 1 << 21, "cuda": 1 << 26}
@@ -37,7 +37,14 @@ def _project(hidden: Tensor, weight: Tensor, bias: Tensor | None, columns: slice
 class _LogProbs(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor, tokens: Tensor, temperature: Tensor
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        rows: Tensor,
+        tokens: Tensor,
+        temperature: Tensor,
+        cap: float | None,
     ) -> tuple[Tensor, Tensor]:
         slices = _Slices(len(hidden), len(weight), rows, tokens)
         picked = torch.empty(len(tokens), device=hidden.device)
@@ -47,7 +54,7 @@ class _LogProbs(torch.autograd.Function):
             raw = _project(hidden, weight, bias, columns)
             if ctx.needs_input_grad[0] and len(hidden) * columns.stop * raw.element_size() <= _KEPT_BYTES:
                 kept[index] = raw
-            logits = raw.float()
+            logits = soft_cap(raw.float(), cap)
             picked[slices.chosen[index]] = logits.view(-1)[slices.cells[index]]
             total += logits.sum(-1)
             peaks = logits.amax(-1)
@@ -55,7 +62,7 @@ class _LogProbs(torch.autograd.Function):
             normalisers.append(weights.sum(-1).log() + peaks / temperature)
         normaliser = torch.stack(normalisers).logsumexp(0)
         ctx.save_for_backward(hidden, weight, bias, rows, normaliser, temperature)
-        ctx.slices, ctx.kept = slices, kept
+        ctx.slices, ctx.kept, ctx.cap = slices, kept, cap
         return picked / temperature[rows] - normaliser[rows], (total / (len(weight) * temperature) - normaliser)[rows]
 
     @staticmethod
@@ -68,22 +75,25 @@ class _LogProbs(torch.autograd.Function):
         weight_grad = torch.empty_like(weight) if ctx.needs_input_grad[1] else None
         for index, columns in enumerate(ctx.slices.columns):
             raw = ctx.kept.pop(index) if index in ctx.kept else _project(hidden, weight, bias, columns)
-            grad = relative_weights(raw.float(), (normaliser * temperature)[:, None], temperature[:, None])
+            logits = soft_cap(raw.float(), ctx.cap)
+            grad = relative_weights(logits, (normaliser * temperature)[:, None], temperature[:, None])
             torch.addcmul(uniform, grad, pull, out=grad)
             grad.view(-1).index_add_(0, ctx.slices.cells[index], picked_grad[ctx.slices.chosen[index]])
+            if ctx.cap is not None:
+                grad *= 1 - (logits / ctx.cap).square_()
             grad = grad.to(hidden.dtype)
             hidden_grad += grad @ weight[columns].to(hidden.dtype)
             if weight_grad is not None:
                 weight_grad[columns] = grad.T @ hidden
-        return hidden_grad.to(hidden.dtype), weight_grad, None, None, None, None
+        return hidden_grad.to(hidden.dtype), weight_grad, None, None, None, None, None
 
 
 class OutputHead(nn.Module):
     """The output layer with its softmax. It is one call, as ZeRO-3 needs all ranks to make the same calls."""
 
-    def __init__(self, weight: nn.Parameter) -> None:
+    def __init__(self, weight: nn.Parameter, cap: float | None = None) -> None:
         super().__init__()
-        self.weight = weight
+        self.weight, self._cap = weight, cap
 
     def forward(
         self, hidden: Tensor, bias: Tensor | None, rows: Tensor, tokens: Tensor, temperature: Tensor
@@ -92,4 +102,4 @@ class OutputHead(nn.Module):
 
         `hidden` is [states, width] and `temperature` [states]. `rows`, [tokens], says which state chose each token.
         """
-        return _LogProbs.apply(hidden, self.weight, bias, rows, tokens, temperature)
+        return _LogProbs.apply(hidden, self.weight, bias, rows, tokens, temperature, self._cap)

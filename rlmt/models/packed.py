@@ -36,6 +36,7 @@ class _Tiles:
         self._device = family.model.device
         self._flat_keys = torch.as_tensor(keys.ravel(), device=self._device)
         self._bias = torch.where(torch.as_tensor(visible, device=self._device), 0.0, HIDDEN).to(dtype)[:, None]
+        self._windowed: dict[int | None, Tensor] = {}
 
     def add_position_bias(self, positions: Indices, decoder: bool) -> None:
         reach = int(positions.max())
@@ -45,14 +46,23 @@ class _Tiles:
             bias = table.T.index_select(1, torch.as_tensor(offsets.ravel() + reach, device=self._device))
             self._bias = self._bias + bias.view(-1, *offsets.shape).transpose(0, 1).to(self._bias.dtype).contiguous()
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        tiles, heads = len(self._keys), self._heads
+    def add_windows(self, positions: Indices) -> None:
+        """Makes a bias for each of the family's sliding windows that some query reaches beyond."""
+        for window in set(self._family.windows.values()):
+            if window <= positions.max():
+                too_old = _tiled(positions)[:, :, None] - positions[self._keys][:, None, :] >= window
+                hidden = torch.as_tensor(too_old, device=self._device)[:, None]
+                self._windowed[window] = self._bias.masked_fill(hidden, HIDDEN)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, window: int | None = None) -> Tensor:
+        family, tiles, heads = self._family, len(self._keys), self._heads
         blocks = query, key.index_select(0, self._flat_keys), value.index_select(0, self._flat_keys)
         query, key, value = (
             block.to(self._bias.dtype).view(tiles, -1, heads, block.shape[-1] // heads).transpose(1, 2).contiguous()
             for block in blocks
         )
-        return attend(query, key, value, self._bias, self._family.dropout).transpose(1, 2).reshape(tiles * TILE, -1)
+        mixed = attend(query, key, value, self._windowed.get(window, self._bias), family.dropout, family.attention_cap)
+        return mixed.transpose(1, 2).reshape(tiles * TILE, -1)
 
 
 class PackedSources:
@@ -86,7 +96,7 @@ class PackedForest:
 
     def __init__(self, family: Family, forest: Forest, sources: PackedSources | None, dtype: torch.dtype) -> None:
         self.tokens, self.positions = _on_device(forest.tokens, family), _on_device(forest.depths, family)
-        self.dtype = dtype
+        self.dtype, self._windows = dtype, family.windows
         self.recorded: KeysAndValues | None = None
         """Set it to a list, to keep each layer's keys and values."""
         if sources:
@@ -104,11 +114,12 @@ class PackedForest:
         visible = (keys[:, None, :] <= queries[:, :, None]) & (queries[:, :, None] < ends[:, None, :])
         self._tiles = _Tiles(family, family.heads, keys, visible, dtype)
         self._tiles.add_position_bias(forest.depths, decoder=True)
+        self._tiles.add_windows(forest.depths)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         if self.recorded is not None:
             self.recorded.append((key, value))
-        return self._tiles.attend(query, key, value)
+        return self._tiles.attend(query, key, value, self._windows.get(layer))
 
     def attend_source(self, layer: int, query: Tensor) -> Tensor:
         return self._source_tiles.attend(query, *self._memory[layer])

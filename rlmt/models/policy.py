@@ -60,7 +60,7 @@ class Policy(nn.Module):
         self.rate_factors: dict[str, float] = {}
         weight = self.model.get_output_embeddings().weight
         self.vocabulary = len(weight)
-        self.head = OutputHead(weight)
+        self.head = OutputHead(weight, family.logit_cap)
         self.value = nn.Linear(weight.shape[1], 1, device=weight.device) if with_value else None
         if self.value is not None:
             nn.init.zeros_(self.value.weight)

@@ -1,9 +1,14 @@
-"""The exponentials of a softmax over the vocabulary."""
+"""The parts of a softmax that scoring and decoding share."""
 
 import math
 
 import torch
 from torch import Tensor
+
+
+def soft_cap(scores: Tensor, cap: float | None) -> Tensor:
+    """Squashes scores into (-cap, cap) in fp32, as Gemma 2 does. Without a cap it returns them as they are."""
+    return scores if cap is None else (scores.float() / cap).tanh_() * cap
 
 
 def relative_weights(logits: Tensor, baseline: Tensor, temperature: float | Tensor) -> Tensor:
