@@ -18,7 +18,6 @@ from vllm.utils.network_utils import get_open_port
 from rlmt.common.hardware import compute_dtype, default_device
 from rlmt.decoding.beam import BeamSearch
 from rlmt.decoding.engine import Engine
-from rlmt.decoding.prefixes import Prefixes
 from rlmt.decoding.request import Hypothesis, Request
 from rlmt.models.codec import Codec
 from rlmt.models.types import Weights
@@ -106,8 +105,7 @@ class VllmEngine(Engine):
             if request.search.method == "sample" or request.search.candidates == 1:
                 self._sample(request)
             else:
-                prefixes = Prefixes(1, self._llm.specials)
-                self._propose(request, prefixes, BeamSearch([request], prefixes))
+                self._propose(request, BeamSearch([request], self._llm.specials, torch.device("cpu")))
 
     def step(self) -> list[tuple[Request, list[Hypothesis]]]:
         self._llm.step()
@@ -170,22 +168,24 @@ class VllmEngine(Engine):
             self._llm.submit(request.source, done, max_tokens=request.max_tokens, logprobs=0, **settings)
         ]
 
-    def _propose(self, request: Request, prefixes: Prefixes, search: BeamSearch) -> None:
+    def _propose(self, request: Request, search: BeamSearch) -> None:
         """Takes one step of rlmt's beam search: vLLM gives each prefix's likeliest tokens, from its prefix cache."""
-        rows: dict[int, list[tuple[float, int]]] = {}
+        beams, found = search.prefixes(0), {}
+        prefixes = list(dict.fromkeys(beams.values()))
 
         def done(row: int, outputs: Sequence[Any]) -> None:
             choices = [(choice.logprob, token) for token, choice in outputs[0].logprobs[0].items()]
-            rows[row] = sorted(choices, reverse=True)[: search.shortlist]
-            if len(rows) == len(prefixes):
-                table = np.array([rows[row] for row in range(len(rows))])
-                search.choose(table[..., 0].astype(np.float32), table[..., 1].astype(np.int64))
-                self._propose(request, prefixes, search) if len(prefixes) else self._end(request, search.results(0))
+            found[row] = sorted(choices, reverse=True)[: search.shortlist]
+            if len(found) == len(prefixes):
+                table = torch.tensor([found[row] for row in range(len(found))], dtype=torch.float64)
+                rows = [prefixes.index(beams.get(beam, prefixes[0])) for beam in range(request.search.candidates)]
+                search.choose(table[..., 0].float(), table[..., 1].long(), torch.tensor([rows]))
+                self._end(*ended[0]) if (ended := search.collect()) else self._propose(request, search)
 
         settings = {"max_tokens": 1, "temperature": request.search.temperature, "logprobs": search.shortlist}
         self._running[request] = [
             self._llm.submit([*request.source, *tokens], partial(done, row), **settings)
-            for row, tokens in enumerate(prefixes.tokens.tolist())
+            for row, tokens in enumerate(prefixes)
         ]
 
 

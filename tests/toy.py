@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
 
+import torch
 from safetensors.torch import load_file
 from torch import distributed
 
@@ -109,7 +110,9 @@ def script_dev_scores(stage, *scores):
 def join_ranks(rank=0, ranks=1, meeting_file=None):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks), GLOO_SOCKET_IFNAME="lo")
     store = distributed.FileStore(str(meeting_file), ranks) if meeting_file else distributed.HashStore()
-    distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
+    distributed.init_process_group(
+        "nccl" if torch.cuda.is_available() else "gloo", store=store, rank=rank, world_size=ranks
+    )
 
 
 def run_stage(stage, workers=None, **options):

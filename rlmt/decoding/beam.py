@@ -5,98 +5,109 @@ earlier groups chose at this step. The penalty steers that choice only, and is n
 """
 
 from collections.abc import Sequence
-from functools import partial
 
-import numpy as np
-from numpy.typing import NDArray
+import torch
 from torch import Tensor
 
-from rlmt.decoding.prefixes import Prefixes
 from rlmt.decoding.request import Hypothesis, Request
+from rlmt.decoding.strategy import Strategy, reordered
 from rlmt.decoding.vocabulary import top_tokens
-from rlmt.models.tree import Indices
+from rlmt.models.types import Specials
+
+_DEAD = -torch.inf
 
 
-class BeamSearch:
-    """A `Strategy` that keeps each request's best prefixes. Its beams are [requests, beam groups, width]."""
+class BeamSearch(Strategy):
+    """Keeps each request's best prefixes. Its history has rows for finished hypotheses, then rows for beams."""
 
-    def __init__(self, requests: Sequence[Request], prefixes: Prefixes) -> None:
-        self._search = search = requests[0].search
-        self._prefixes = prefixes
+    def __init__(self, requests: Sequence[Request], specials: Specials, device: torch.device) -> None:
+        super().__init__(requests, specials, device)
+        search = self.search
         self._groups = (search.teams or search.candidates) if search.method == "diverse_beam" else 1
         self._width = search.candidates // self._groups
-        self._limits = np.array([request.max_tokens for request in requests])
         # Every beam may propose each end token, and `width` others must remain to go on.
-        self._proposals = self._width * (1 + len(prefixes.specials.ends))
+        self._proposals = self._width * (1 + len(specials.ends))
         # Earlier groups can push down at most one token per beam of theirs.
-        self.shortlist = self._proposals + search.candidates - self._width + len(prefixes.specials.banned)
-        shape = len(requests), self._groups, self._width
-        self._rows = np.broadcast_to(np.arange(len(requests))[:, None, None], shape).copy()
-        self._scores = np.full(shape, -np.inf, dtype=np.float32)
-        self._scores[:, :, 0] = 0
-        self._done: list[list[list[tuple[float, Hypothesis]]]] = [[[] for _ in range(self._groups)] for _ in requests]
-        self._score_to_beat = np.full(shape[:2], -np.inf)
+        self.shortlist = self._proposals + search.candidates - self._width + len(specials.banned)
+        self.tokens, self.logprobs = self.tokens.repeat(1, 2, 1), self.logprobs.repeat(1, 2, 1)
+        self.live = self.parents % self._width == 0
+        self.scores = torch.zeros(self.live.shape, device=device)
+        self.final_scores = torch.full_like(self.scores, _DEAD)
 
-    def advance(self, logits: Tensor) -> None:
-        self.choose(*(column.cpu().numpy() for column in top_tokens(logits, self.shortlist, self._search.temperature)))
+    def prefixes(self, request: int) -> dict[int, tuple[int, ...]]:
+        """Returns the tokens of each live beam, by its index."""
+        beams = self.tokens[request, self.search.candidates :, : self.lengths[request]].tolist()
+        return {beam: tuple(beams[beam]) for beam, live in enumerate(self.live[request].tolist()) if live}
 
-    def choose(self, top_logprobs: NDArray[np.float32], top_ids: Indices) -> None:
-        """Extends the prefixes by a token, from each row's likeliest ones, given as [rows, shortlist]."""
-        prefixes, width = self._prefixes, self._width
-        rows, tokens, logprobs, scores = self._propose(top_logprobs, top_ids)
-        length = prefixes.length + 1
-        normaliser = length**self._search.length_penalty
-        ending = prefixes.ends(tokens) | (length >= self._limits)[:, None, None]
+    def advance(self, logits: Tensor, rows: Tensor) -> None:
+        self.choose(*top_tokens(logits, self.shortlist, self.search.temperature), rows)
 
-        for place in map(tuple, np.argwhere((ending & np.isfinite(scores))[:, :, :width])):
-            hypothesis = prefixes.close(rows[place], tokens[place], logprobs[place])
-            self._finish(place[0], place[1], scores[place] / normaliser, hypothesis)
+    def choose(self, top_logprobs: Tensor, top_ids: Tensor, rows: Tensor) -> None:
+        """Extends the beams by a token, from each row's likeliest ones, given as [rows, shortlist]."""
+        width, count = self._width, self.search.candidates
+        beams, tokens, logprobs, scores = self._propose(top_logprobs, top_ids, rows)
+        ending = self._is_last(tokens.flatten(1)).view_as(tokens)
+        length = (self.lengths + 1)[:, None, None]
+        normaliser = length.float() ** self.search.length_penalty
 
-        going_on = ending.argsort(-1, kind="stable")[:, :, :width]
-        take = partial(np.take_along_axis, indices=going_on, axis=-1)
-        self._scores = take(np.where(ending, -np.inf, scores))
+        # The hypotheses that end now compete with those that ended before.
+        old_scores, old_lengths = self._by_group(self.final_scores), self._by_group(self.final_lengths)
+        new_scores = torch.where(ending, scores / normaliser, _DEAD)[..., :width]
+        final_scores, kept = torch.cat([old_scores, new_scores], -1).sort(dim=-1, descending=True, stable=True)
+        final_scores, kept = final_scores[..., :width], kept[..., :width]
+        final_lengths = torch.cat([old_lengths, length.expand_as(old_lengths)], -1).gather(-1, kept)
+        old_rows = torch.arange(count, device=rows.device).view(1, -1, width).expand_as(old_lengths)
+        final_rows = torch.cat([old_rows, count + beams[..., :width]], -1).gather(-1, kept)
+
+        going_on = ending.byte().argsort(dim=-1, stable=True)[..., :width]
+        parents, scores = beams.gather(-1, going_on), torch.where(ending, _DEAD, scores).gather(-1, going_on)
         # As in transformers, a group stops once its best live beam, ended now, would not make its list.
-        self._scores[self._scores.max(-1) / normaliser <= self._score_to_beat] = -np.inf
-        live = np.isfinite(self._scores)
-        self._rows[:] = 0
-        self._rows[live] = prefixes.extend(take(rows)[live], take(tokens)[live], take(logprobs)[live])
+        hopeful = scores.amax(-1, keepdim=True) / normaliser > final_scores[..., -1:]
 
-    def results(self, request: int) -> list[Hypothesis]:
-        """Returns the request's hypotheses, best first."""
-        scored = [entry for group in self._done[request] for entry in group]
-        return [hypothesis for _, hypothesis in sorted(scored, key=lambda entry: -entry[0])]
-
-    def _propose(
-        self, top_logprobs: NDArray[np.float32], top_ids: Indices
-    ) -> tuple[Indices, Indices, NDArray[np.float32], NDArray[np.float32]]:
-        """Returns the best continuations' rows, tokens, log-probs and scores, as [requests, groups, proposals]."""
-        search, width = self._search, self._width
-        for token in self._prefixes.specials.banned:
-            top_logprobs[top_ids == token] = -np.inf
-        flat = len(self._rows), self._groups, -1
-        tokens, logprobs = top_ids[self._rows].reshape(flat), top_logprobs[self._rows]
-        scores = (self._scores[..., None] + logprobs).reshape(flat)
-
-        best = np.empty((*flat[:2], min(self._proposals, scores.shape[-1])), dtype=np.int64)
-        taken = np.full((len(self._rows), search.candidates), -1)
-        requests = np.arange(len(self._rows))[:, None]
-        for group in range(self._groups):
-            repeats = (tokens[:, group, :, None] == taken[:, None, : group * width]).sum(-1)
-            best[:, group] = (search.diversity * repeats - scores[:, group]).argsort(kind="stable")[:, : best.shape[-1]]
-            chosen = requests, group, best[:, group, :width]
-            taken[:, group * width : (group + 1) * width] = np.where(np.isfinite(scores[chosen]), tokens[chosen], -1)
-
-        return (
-            np.take_along_axis(self._rows, best // top_ids.shape[1], -1),
-            np.take_along_axis(tokens, best, -1),
-            np.take_along_axis(logprobs.reshape(flat), best, -1),
-            np.take_along_axis(scores, best, -1),
+        order = torch.cat([final_rows, count + parents], 1).flatten(1)
+        self.tokens.copy_(reordered(self.tokens, order))
+        self.logprobs.copy_(reordered(self.logprobs, order))
+        # An older hypothesis gets a token too, which lies beyond its length.
+        tokens, logprobs = (
+            torch.cat([each.gather(-1, kept % width), each.gather(-1, going_on)], 1).flatten(1)
+            for each in (tokens, logprobs)
         )
+        self._append(tokens, logprobs)
+        self.newest.copy_(tokens[:, count:])
+        self.parents.copy_(parents.flatten(1))
+        self.scores.copy_(scores.flatten(1))
+        self.live.copy_((hopeful & (scores > _DEAD)).flatten(1))
+        self.final_scores.copy_(final_scores.flatten(1))
+        self.final_lengths.copy_((final_lengths * (final_scores > _DEAD)).flatten(1))
 
-    def _finish(self, request: int, group: int, score: float, hypothesis: Hypothesis) -> None:
-        done = self._done[request][group]
-        done.append((score, hypothesis))
-        done.sort(key=lambda entry: -entry[0])
-        del done[self._width :]
-        if len(done) == self._width:
-            self._score_to_beat[request, group] = done[-1][0]
+    def _by_group(self, values: Tensor) -> Tensor:
+        return values.view(len(values), self._groups, -1)
+
+    def _propose(self, top_logprobs: Tensor, top_ids: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Returns the best continuations' beams, tokens, log-probs and scores, as [requests, groups, proposals]."""
+        for token in self.specials.banned:
+            top_logprobs = top_logprobs.masked_fill(top_ids == token, _DEAD)
+        tokens, logprobs = top_ids[rows], top_logprobs[rows]
+        scores = torch.where(self.live[..., None], self.scores[..., None] + logprobs, _DEAD)
+        tokens, logprobs, scores = map(self._by_group, (tokens, logprobs, scores))
+
+        ranks: list[Tensor] = []
+        taken: list[Tensor] = []
+        choosable = tokens.masked_fill(scores == _DEAD, -1)
+        for own_tokens, own_scores, choices in zip(
+            *(each.unbind(1) for each in (tokens, scores, choosable)), strict=True
+        ):
+            if taken:
+                repeats = (own_tokens[..., None] == torch.cat(taken, -1)[:, None]).sum(-1)
+                own_scores = own_scores.sub(repeats, alpha=self.search.diversity)
+            ranks.append(own_scores.argsort(dim=-1, descending=True, stable=True)[:, : self._proposals])
+            taken.append(choices.gather(-1, ranks[-1][:, : self._width]))
+        best = torch.stack(ranks, 1)
+        first_beams = torch.arange(0, self.search.candidates, self._width, device=rows.device)[:, None]
+        beams = first_beams + best // top_ids.shape[1]
+        return beams, tokens.gather(-1, best), logprobs.gather(-1, best), scores.gather(-1, best)
+
+    def _in_order(self, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+        if self._groups == 1:
+            return hypotheses
+        return sorted(hypotheses, key=lambda each: -sum(each.logprobs) / len(each.tokens) ** self.search.length_penalty)

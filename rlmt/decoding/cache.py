@@ -1,102 +1,93 @@
-"""The keys and values of live prefix trees, and attention along their paths.
+"""What the decode loop needs of a key-value cache, whose layout is all that differs between a CPU and a GPU."""
 
-Each node is stored once, wherever there is room, and a row is a list of nodes: a fork copies nothing. Attention is two
-sparse products over exactly the nodes that each row sees.
-"""
-
-import warnings
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
-from rlmt.models.attention import HIDDEN, round_up
+from rlmt.decoding.request import Request
+from rlmt.decoding.strategy import Ended, Strategy
+from rlmt.models.family import KeysAndValues
 from rlmt.models.frozen import FrozenModel
-from rlmt.models.softmax import soft_cap
-from rlmt.models.tree import Indices
+from rlmt.models.packed import PackedForest, PackedSources
+from rlmt.models.tree import Indices, build_forest
 
-NO_NODE = -1
-
-# torch warns once in a process that sparse tensors are in beta. Here no decoding thread is running yet.
-with warnings.catch_warnings(action="ignore"):
-    torch.zeros(1, 1).to_sparse_csr()
+# A cache plans for this many tokens in each row. Longer sources get fewer rows, which bounds its memory.
+TOKENS_PER_ROW = 64
 
 
-class NodeStore:
-    """The key-value cache: per layer, [heads, nodes, head size]. Keys are fp32, as torch's sampled product needs."""
+@dataclass(frozen=True)
+class Sequences:
+    """The keys and values of sequences that lie end to end, perhaps with spare tokens after the last."""
+
+    states: KeysAndValues
+    lengths: Indices
+
+    def present(self) -> np.ndarray:
+        """Says which places of [sequences, longest] hold a token."""
+        return np.arange(self.lengths.max()) < self.lengths[:, None]
+
+
+@dataclass(frozen=True)
+class Prefill:
+    """What the model has computed of some requests before their first step."""
+
+    sources: Sequences
+    prompts: Sequences
+    """All that the decoder reads before the translation, but the last token."""
+    tokens: Indices
+    """That last token, which is the first step's input."""
+
+    @classmethod
+    def of(cls, model: FrozenModel, requests: Sequence[Request]) -> "Prefill":
+        """Runs one packed pass over the sources, and one over the prompts."""
+        family, sources = model.family, [request.source for request in requests]
+        prompts = [family.prefix(source) for source in sources]
+        lengths = np.array([len(prompt) - 1 for prompt in prompts])
+        packed = PackedSources(family, sources, model.dtype) if family.has_encoder else None
+        encoded = Sequences(packed.memory, packed.lengths) if packed else Sequences([], np.zeros_like(lengths))
+        # Where there is nothing to store, the states only tell a cache how many layers it needs, and how wide.
+        states = encoded.states
+        if lengths.any() or not states:
+            forest = build_forest([[prompt[:-1] if lengths.any() else prompt] for prompt in prompts])
+            layout = PackedForest(family, forest, packed, model.dtype)
+            layout.recorded = states = []
+            family.decode(layout)
+        return cls(encoded, Sequences(states, lengths), np.array([prompt[-1] for prompt in prompts]))
+
+
+class Cache(ABC):
+    """The requests that are being decoded, with their keys and values."""
+
+    max_searches: int
+    """How many different searches can be under way at once."""
 
     def __init__(self, model: FrozenModel) -> None:
-        self.model, self.capacity = model, 0
-        self.layers: dict[int, tuple[Tensor, Tensor]] = {}
+        self.model = model
 
-    def claim(self, count: int, held: Iterable[Indices]) -> Indices:
-        """Returns [count] places for new nodes. Whatever is on none of the `held` paths is forgotten."""
-        # The extra last place takes the marks of NO_NODE.
-        taken = np.zeros(self.capacity + count + 1, dtype=bool)
-        for paths in held:
-            taken[paths] = True
-        places = np.flatnonzero(~taken[:-1])[:count]
-        if places[-1] >= self.capacity:
-            self.capacity = round_up(int(places[-1] + 1) * 3 // 2, 64)
-        return places
+    @property
+    @abstractmethod
+    def strategies(self) -> list[Strategy]:
+        """One for each search that is under way."""
 
-    def write(self, layer: int, places: Tensor, key: Tensor, value: Tensor) -> None:
-        """Stores `key` and `value`, which are [tokens, heads x head size] and may have spare tokens at the end."""
-        heads = self.model.family.heads
-        old = self.layers.get(layer)
-        if old is None or old[0].shape[1] < self.capacity:
-            shape = heads, self.capacity, key.shape[1] // heads
-            self.layers[layer] = key.new_empty(shape, dtype=torch.float32), key.new_empty(shape, dtype=self.model.dtype)
-            for larger, smaller in zip(self.layers[layer], old or (), strict=False):
-                larger[:, : smaller.shape[1]] = smaller
-        for store, states in zip(self.layers[layer], (key, value), strict=True):
-            store.index_copy_(
-                1, places, states[: len(places)].to(store.dtype).unflatten(1, (heads, -1)).transpose(0, 1)
-            )
+    @property
+    @abstractmethod
+    def rows(self) -> int:
+        """How many rows its requests take."""
 
+    @abstractmethod
+    def tokens_with(self, rows: int, longest: int) -> int:
+        """Counts the tokens to plan for, if it took `rows` more, with sources of up to `longest` tokens."""
 
-class PathAttention:
-    """One step's attention over stored nodes, laid out once for all layers."""
+    @abstractmethod
+    def admit(self, strategy: Strategy, prefill: Prefill) -> None:
+        """Adds the requests of a new strategy."""
 
-    def __init__(self, store: NodeStore, paths: list[Indices], rows: int, distance_bias: Tensor | None = None) -> None:
-        """`paths` are [rows, nodes], oldest node first. `distance_bias` is [heads, distance from the newest node]."""
-        self._store, self._heads = store, store.model.family.heads
-        heads, device = self._heads, store.model.device
-        nodes = np.concatenate([each[each != NO_NODE] for each in paths])
-        counts = np.concatenate([(each != NO_NODE).sum(1) for each in paths])
-        counts = np.pad(counts, (0, rows - len(counts)))
-        stops = counts.cumsum()
-        distances = np.repeat(stops - 1, counts) - np.arange(len(nodes))
-        width = round_up(int(counts.max()), 16)
-        self._cells = torch.as_tensor(np.repeat(np.arange(rows) * width, counts) + distances, device=device)
-        self._padded = torch.full((heads, rows * width), HIDDEN, device=device)
+    @abstractmethod
+    def decode(self) -> Ended:
+        """Takes a step, or a few, and returns the requests that ended."""
 
-        by_head = np.arange(heads, dtype=np.int32)[:, None]
-        starts = np.append(stops - counts + by_head * len(nodes), heads * len(nodes)).astype(np.int32)
-        columns = (nodes.astype(np.int32) + by_head * store.capacity).ravel()
-        if distance_bias is None:
-            bias = torch.zeros(len(columns), device=device)
-        else:
-            bias = distance_bias.gather(1, torch.as_tensor(distances, device=device).expand(heads, -1)).view(-1)
-        self._starts, self._columns = torch.as_tensor(starts, device=device), torch.as_tensor(columns, device=device)
-        shape = heads * rows, heads * store.capacity
-        self._bias = torch.sparse_csr_tensor(self._starts, self._columns, bias, shape, check_invariants=False)
-
-    def __call__(self, layer: int, query: Tensor) -> Tensor:
-        """Attends from `query`, [rows, heads x head size], and returns the same shape."""
-        keys, values = (states.flatten(0, 1) for states in self._store.layers[layer])
-        heads, rows, cells = self._heads, len(query), self._cells.expand(self._heads, -1)
-        queries = query.unflatten(1, (heads, -1)).transpose(0, 1).reshape(heads * rows, -1).float()
-        family = self._store.model.family
-        # No family has both a cap and a distance bias.
-        scores = soft_cap(torch.sparse.sampled_addmm(self._bias, queries, keys.T).values(), family.attention_cap)
-        padded = self._padded.scatter_(1, cells, scores.view(heads, -1)).view(heads * rows, -1)
-        if layer in family.windows:
-            padded[:, family.windows[layer] :] = HIDDEN
-        weights = padded.softmax(-1).view(heads, -1).gather(1, cells).view(-1).to(values.dtype)
-        mixed = functional.embedding_bag(
-            self._columns, values, self._starts, mode="sum", per_sample_weights=weights, include_last_offset=True
-        )
-        return mixed.view(heads, rows, -1).transpose(0, 1).reshape(rows, -1)
+    @abstractmethod
+    def clear(self) -> None:
+        """Drops every request."""

@@ -12,10 +12,10 @@ import torch
 
 from rlmt.decoding.decoder import Decoder
 from rlmt.decoding.engine import Engine
-from rlmt.decoding.request import Hypothesis, Request
+from rlmt.decoding.request import Request
+from rlmt.decoding.strategy import Ended
 from rlmt.models.types import Weights
 
-Ended = list[tuple[Request, list[Hypothesis]]]
 # With fewer rows, a step mostly reads weights, and two decoders would read them twice.
 _ROWS_WORTH_SHARING = 128
 

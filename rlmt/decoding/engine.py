@@ -28,7 +28,7 @@ class Engine(ABC):
 
     @abstractmethod
     def step(self) -> list[tuple[Request, list[Hypothesis]]]:
-        """Decodes one more token of every live prefix, and returns the requests that ended."""
+        """Decodes one more token of every live prefix, or a few, and returns the requests that ended."""
 
     @abstractmethod
     def clear(self) -> None:

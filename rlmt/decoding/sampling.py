@@ -6,47 +6,35 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlmt.decoding.prefixes import Prefixes
-from rlmt.decoding.request import Hypothesis, Request
+from rlmt.decoding.request import Request
+from rlmt.decoding.strategy import Strategy
 from rlmt.decoding.vocabulary import draw_index, draw_tokens, top_tokens
+from rlmt.models.types import Specials
 
 
-class Sampling:
-    """A `Strategy` that draws each candidate from random numbers of its own. Equal prefixes share a row."""
+class Sampling(Strategy):
+    """Draws each candidate from random numbers of its own, which are the same on every device."""
 
-    def __init__(self, requests: Sequence[Request], prefixes: Prefixes) -> None:
-        self._search, self._prefixes = requests[0].search, prefixes
-        count = self._search.candidates
-        self._limits = np.repeat([request.max_tokens for request in requests], count)
-        self._uniforms = np.stack(
-            [
-                np.random.default_rng([*request.seed, index]).random((self._limits.max(), 2))
-                for request in requests
-                for index in range(count)
-            ]
-        )
-        self._live = np.arange(len(requests) * count)
-        self._rows = self._live // count
-        self._done: dict[int, Hypothesis] = {}
+    def __init__(self, requests: Sequence[Request], specials: Specials, device: torch.device) -> None:
+        super().__init__(requests, specials, device)
+        uniforms = np.empty((*self.tokens.shape, 2))
+        for request, own in zip(requests, uniforms, strict=True):
+            for index, numbers in enumerate(own):
+                np.random.default_rng([*request.seed, index]).random(out=numbers)
+        self.uniforms = torch.as_tensor(uniforms, device=device)
 
-    def advance(self, logits: Tensor) -> None:
-        prefixes = self._prefixes
-        uniforms = torch.as_tensor(self._uniforms[self._live, prefixes.length], device=logits.device)
-        drawn = self._draw(logits, torch.as_tensor(self._rows, device=logits.device), uniforms)
-        logprobs, tokens = (column.cpu().numpy() for column in drawn)
-        ending = prefixes.ends(tokens) | (prefixes.length + 1 >= self._limits[self._live])
-        for index in np.flatnonzero(ending):
-            self._done[self._live[index]] = prefixes.close(self._rows[index], tokens[index], logprobs[index])
-        self._live = self._live[~ending]
-        self._rows = prefixes.extend(self._rows[~ending], tokens[~ending], logprobs[~ending])
-
-    def results(self, request: int) -> list[Hypothesis]:
-        count = self._search.candidates
-        return [self._done[request * count + index] for index in range(count)]
+    def advance(self, logits: Tensor, rows: Tensor) -> None:
+        uniforms = self.uniforms.gather(2, self.lengths.view(-1, 1, 1, 1).expand(*rows.shape, 1, 2))
+        logprobs, tokens = (each.view_as(rows) for each in self._draw(logits, rows.flatten(), uniforms.view(-1, 2)))
+        ending = self._is_last(tokens)
+        self._append(tokens, logprobs)
+        self.newest.copy_(tokens)
+        self.final_lengths.add_(self.live)
+        self.live.logical_and_(~ending)
 
     def _draw(self, logits: Tensor, rows: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the log-probability and id of one token for each of `rows`, from [samples, 2] uniforms."""
-        search = self._search
+        search = self.search
         if search.top_k is None and search.top_p in (None, 1):
             return draw_tokens(logits, rows, uniforms, search.temperature)
         logprobs, tokens = self._shortlist(logits)
@@ -57,10 +45,13 @@ class Sampling:
         return logprobs[rows, places], tokens[rows, places]
 
     def _shortlist(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns [rows, k] log-probabilities and ids: the top k, or enough to hold every row's nucleus."""
-        count, nucleus = self._search.top_k or 64, self._search.top_p or 1
+        """Returns [rows, k] log-probabilities and ids: the top k, or enough to hold every row's nucleus.
+
+        A nucleus without top-k has no fixed size, so that search alone waits for the device at each step.
+        """
+        count, nucleus = self.search.top_k or 64, self.search.top_p or 1
         while True:
-            logprobs, tokens = top_tokens(logits, count, self._search.temperature, among_all=not self._search.top_k)
-            if self._search.top_k or count >= logits.shape[1] or logprobs.exp().sum(-1).min() >= nucleus:
+            logprobs, tokens = top_tokens(logits, count, self.search.temperature, among_all=not self.search.top_k)
+            if self.search.top_k or count >= logits.shape[1] or logprobs.exp().sum(-1).min() >= nucleus:
                 return logprobs, tokens
             count *= 16

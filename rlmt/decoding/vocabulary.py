@@ -29,7 +29,8 @@ def _tempered(logits: Tensor, temperature: float) -> Tensor:
 
 def _chunks(blocks: Tensor) -> Iterator[Tensor]:
     rows = max(2, _CHUNK_LOGITS[blocks.device.type] // blocks[0].numel())
-    return (chunk.float() for chunk in blocks.split(rows))
+    # A CPU is several times as fast in fp32. A GPU converts as it reads, and a copy would triple what it moves.
+    return (chunk if chunk.is_cuda else chunk.float() for chunk in blocks.split(rows))
 
 
 def top_tokens(logits: Tensor, count: int, temperature: float, among_all: bool = True) -> tuple[Tensor, Tensor]:
@@ -42,7 +43,8 @@ def top_tokens(logits: Tensor, count: int, temperature: float, among_all: bool =
     for chunk in _chunks(blocks):
         peaks.append(chunk.amax(-1))
         if among_all:
-            totals.append(relative_weights(chunk.flatten(1), peaks[-1].amax(-1, keepdim=True), temperature).sum(-1))
+            highest = peaks[-1].amax(-1, keepdim=True).float()
+            totals.append(relative_weights(chunk.flatten(1), highest, temperature).sum(-1))
     # The best k tokens lie within the k blocks that have the highest peaks.
     best_blocks = torch.cat(peaks).topk(min(count, blocks.shape[1]), sorted=False).indices
     shortlist = blocks[torch.arange(len(blocks), device=logits.device)[:, None], best_blocks].flatten(1)
@@ -65,9 +67,8 @@ def draw_tokens(logits: Tensor, rows: Tensor, uniforms: Tensor, temperature: flo
     `logits` are [rows, vocabulary], and `uniforms` are [samples, 2]: one picks a block, and one a token in it.
     """
     blocks = _in_blocks(logits)
-    masses = torch.cat(
-        [relative_weights(chunk, chunk.amax((1, 2), keepdim=True), temperature).sum(-1) for chunk in _chunks(blocks)]
-    )
+    weights = (relative_weights(chunk, chunk.amax((1, 2), True).float(), temperature) for chunk in _chunks(blocks))
+    masses = torch.cat([each.sum(-1) for each in weights])
     masses /= masses.sum(-1, keepdim=True)
     block = draw_index(masses[rows], uniforms[:, 0])[:, 0]
     within = _tempered(blocks[rows, block], temperature).log_softmax(-1)

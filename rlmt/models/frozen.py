@@ -1,9 +1,9 @@
 """Freezes a model for decoding, with its matrices in the compute type and laid out once for the hardware."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 
 import torch
 from torch import Tensor, nn
@@ -37,7 +37,8 @@ class _Quantizer:
         return self._result
 
 
-_quantizer: ContextVar[_Quantizer | None] = ContextVar("quantizer", default=None)
+# Holds each decoding thread's `quantizer`. torch.compile cannot read a context variable.
+_thread = threading.local()
 
 
 class _FrozenLinear(nn.Module):
@@ -50,7 +51,8 @@ class _FrozenLinear(nn.Module):
             self.set(name, parameter.detach())
 
     def set(self, name: str, values: Tensor) -> None:
-        values = values.to(self._device, self._dtype, copy=True)
+        held = None if self._prepacked else getattr(self, f"_{name}", None)
+        values = values.to(self._device, self._dtype, copy=True) if held is None else held.copy_(values)
         if name == "bias":
             self._bias = values
         else:
@@ -58,7 +60,7 @@ class _FrozenLinear(nn.Module):
             self._int8: tuple[Tensor, Tensor, Tensor] | None = None
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if quantizer := _quantizer.get():
+        if quantizer := getattr(_thread, "quantizer", None):
             return self._in_int8(*quantizer(inputs))
         inputs = inputs.to(self._dtype)
         if self._prepacked:
@@ -99,11 +101,11 @@ class FrozenModel:
     @contextmanager
     def in_int8(self, wanted: bool) -> Iterator[None]:
         """Multiplies matrices in 8 bits within the block, where the hardware gains by it."""
-        token = _quantizer.set(_Quantizer() if wanted and has_int8(self.device) else None)
+        _thread.quantizer = _Quantizer() if wanted and has_int8(self.device) else None
         try:
             yield
         finally:
-            _quantizer.reset(token)
+            _thread.quantizer = None
 
     def logits(self, hidden: Tensor) -> Tensor:
         return soft_cap(self._head(hidden), self.family.logit_cap)

@@ -4,9 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
 
 from rlmt.models.family import DecoderLayout, Family, KeysAndValues, Layout, rounded_once
 from rlmt.models.types import Specials
+
+
+def _fuse(model: Any) -> None:
+    """Swaps in torch's own norm and GELU, each one kernel on a GPU where transformers' take seven or eight."""
+    for name, module in list(model.named_modules()):
+        if type(module).__name__.endswith("T5LayerNorm"):
+            norm = nn.RMSNorm(model.config.d_model, module.variance_epsilon)
+            norm.weight = module.weight
+            model.set_submodule(name, norm)
+        elif isinstance(module, NewGELUActivation):
+            model.set_submodule(name, nn.GELU(approximate="tanh"))
 
 
 class T5(Family):
@@ -15,6 +27,7 @@ class T5(Family):
         self.heads = self.encoder_heads = model.config.num_heads
         scales = model.config.model_type == "t5" and model.config.scale_decoder_outputs
         self._output_scale = model.config.d_model**-0.5 if scales else 1.0
+        _fuse(model)
 
     def encode(self, layout: Layout) -> KeysAndValues:
         memory = rounded_once(self._stack(self.model.encoder, layout))

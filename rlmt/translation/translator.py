@@ -49,6 +49,7 @@ class Translator:
     ) -> None:
         self.card, self.codec = card, Codec(card)
         self.decoder = engine(self.codec, precision)
+        self._phrase_decoder = self.decoder.sibling()
         self._phrases: dict[str, str] = {}
 
     def load(self, weights: Weights) -> None:
@@ -99,7 +100,7 @@ class Translator:
         """Translates tagged phrases on their own, which tells what to look for in a sentence's translation."""
         known = self._phrases = self._phrases if len(self._phrases) < _REMEMBERED_PHRASES else {}
         if new := [phrase for phrase in dict.fromkeys(phrases) if phrase not in known]:
-            results = self.decoder.sibling().generate(self._requests(new, _PHRASE_SEARCH))
+            results = self._phrase_decoder.generate(self._requests(new, _PHRASE_SEARCH))
             known.update(zip(new, self.codec.decode([best.tokens for best, *_ in results]), strict=True))
         return {phrase: known[phrase] for phrase in phrases}
 

@@ -7,19 +7,29 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from rlmt.common.hardware import has_int8
 from rlmt.decoding.decoder import Decoder
+from rlmt.decoding.dense import DenseCache
 from rlmt.decoding.dual import DualDecoder
 from rlmt.decoding.request import Request
+from rlmt.decoding.sparse import SparseCache
 from rlmt.decoding.vocabulary import top_tokens
 from rlmt.models.frozen import FrozenModel
 from tests import oracles
 from tests.decoding.search import Search
 from tests.tiny import END
 
+# Both layouts run on a CPU, so that the one for GPUs is tested everywhere.
+CACHES = [DenseCache] if torch.cuda.is_available() else [SparseCache, DenseCache]
+
 
 @pytest.fixture
 def decoder(family):
-    # So few rows that the batch is refilled, and several sub-batches are live at once.
+    # So few rows that the batch is refilled while requests are under way.
     return Decoder(FrozenModel(family, torch.float32), max_rows=16)
+
+
+@pytest.fixture
+def decoders(decoder):
+    return [Decoder(decoder.model, decoder.max_rows, cache) for cache in CACHES]
 
 
 def decode(decoder, sources, max_tokens, **search):
@@ -31,27 +41,30 @@ def tokens_of(results):
     return [[hypothesis.tokens for hypothesis in hypotheses] for hypotheses in results]
 
 
-def test_greedy_equals_transformers(decoder, oracle, sources):
+def test_greedy_equals_transformers(decoders, oracle, sources):
     expected = [oracles.generate(oracle, source, 40) for source in sources]
-    assert tokens_of(decode(decoder, sources, 40, candidates=1)) == expected
+    for decoder in decoders:
+        assert tokens_of(decode(decoder, sources, 40, candidates=1)) == expected
 
 
 @pytest.mark.parametrize(("beams", "length_penalty"), [(4, 1.0), (2, 0.7), (5, 0.0)])
-def test_beams_equal_transformers(decoder, oracle, sources, beams, length_penalty):
+def test_beams_equal_transformers(decoders, oracle, sources, beams, length_penalty):
     settings = {"num_beams": beams, "num_return_sequences": beams, "length_penalty": length_penalty}
     expected = [oracles.generate(oracle, source, 24, **settings) for source in sources]
-    results = decode(decoder, sources, 24, candidates=beams, length_penalty=length_penalty)
-    assert tokens_of(results) == expected
+    for decoder in decoders:
+        results = decode(decoder, sources, 24, candidates=beams, length_penalty=length_penalty)
+        assert tokens_of(results) == expected
     assert all(beam.finished == (beam.tokens[-1] == END) for beams in results for beam in beams)
     if length_penalty < 1:
         assert len({len(beam.tokens) for beams in results for beam in beams}) > 2, "beams should end at many lengths"
 
 
 @pytest.mark.parametrize(("groups", "width"), [(6, 1), (3, 2)])
-def test_diverse_beams_equal_brute_force(decoder, oracle, sources, groups, width):
+def test_diverse_beams_equal_brute_force(decoders, oracle, sources, groups, width):
     expected = [oracles.diverse_beams(oracle, source, groups, width, 1.5, 0.8, 10) for source in sources[:3]]
     search = {"candidates": 6, "teams": groups, "diversity": 1.5, "length_penalty": 0.8}
-    assert tokens_of(decode(decoder, sources[:3], 10, method="diverse_beam", **search)) == expected
+    for decoder in decoders:
+        assert tokens_of(decode(decoder, sources[:3], 10, method="diverse_beam", **search)) == expected
 
 
 @pytest.mark.parametrize(
@@ -97,20 +110,25 @@ def test_sampled_frequencies_match_the_distribution(decoder, oracle, sources, se
             assert abs(counts[token] - mean) <= allowed
 
 
-def test_samples_depend_on_their_seed_alone(decoder, sources):
-    together = tokens_of(decode(decoder, sources, 30, method="sample", candidates=6))
-    alone = [tokens_of(decode(decoder, [source], 30, method="sample", candidates=3))[0] for source in sources]
-    assert [samples[:3] for samples in together] == alone
+def test_samples_depend_on_their_seed_alone(decoders, sources):
+    alone = [tokens_of(decode(decoders[0], [source], 30, method="sample", candidates=3))[0] for source in sources]
+    for decoder in decoders:
+        together = tokens_of(decode(decoder, sources, 30, method="sample", candidates=6))
+        assert [samples[:3] for samples in together] == alone
     assert len({tuple(sample) for sample in together[0]}) > 1
 
 
-def test_different_searches_share_a_batch(decoder, sources):
+def test_different_searches_share_a_queue(decoders, sources):
     searches = [Search(candidates=1), Search(candidates=3), Search(method="sample", candidates=2)]
     requests = [Request(source, searches[index % 3], 5 + 3 * index) for index, source in enumerate(sources)]
-    assert tokens_of(decoder.generate(requests)) == [tokens_of(decoder.generate([each]))[0] for each in requests]
+    alone = [tokens_of(decoders[0].generate([each]))[0] for each in requests]
+    for decoder in decoders:
+        assert tokens_of(decoder.generate(requests)) == alone
 
 
 def test_loaded_weights_replace_every_parameter(decoder, oracle, sources):
+    # On a GPU this captures a graph, which must then read the new weights.
+    decode(decoder, sources[1:2], 12, candidates=1)
     with torch.no_grad():
         for parameter in oracle.parameters():
             parameter.add_(torch.randn_like(parameter) * 0.05)
@@ -147,6 +165,7 @@ def test_an_int8_request_does_not_round_its_neighbours(decoder, oracle, sources)
     assert exact.logprobs == pytest.approx(oracles.logprobs_of(oracle, sources[1], exact.tokens).tolist(), abs=2e-4)
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="only a CPU runs two decoders")
 def test_two_decoders_give_what_one_decoder_gives(family, sources):
     whole = Decoder(FrozenModel(family, torch.float32))
     dual, search = DualDecoder(whole.sibling()), {"method": "sample", "candidates": 40}
