@@ -216,5 +216,5 @@ def test_each_kind_of_text_takes_time_in_proportion_to_its_length(codec, unit):
         translate(codec, text, lambda sentence: [sentence.swapcase()], html=True)
         return time.process_time() - started
 
-    # Both lengths are many times the longest sentence, so both are divided and retried alike.
-    assert seconds(36_000) < 6 * seconds(12_000) + 0.5
+    # The server's limit, and a tenth of it. Quadratic work would take a hundred times as long.
+    assert seconds(500_000) < 20 * seconds(50_000) + 0.5
