@@ -7,42 +7,56 @@ from typing import Any
 
 import ray
 
-from actors.memory import GB, Device, choose_zero, trainer_bytes
-from actors.placement import describe_shortfall, plan
+from actors.budget import Workload, fit
+from actors.placement import describe_shortfall
 from actors.pools import GpuRolloutPool, ReferencePool, RewardPool, RolloutPool, start_actors
 from actors.progress import RemoteProgress
-from actors.survey import require_visible, survey
+from actors.survey import describe_unusable, require_visible, survey
 from actors.training import train_stage
-from actors.translators import choose_engine, open_translator
+from actors.translators import choose_engine, engine_for, open_translator
 from rlmt.common.errors import UserError
 from rlmt.common.progress import Progress
 from rlmt.config.rewards import RewardSpec
 from rlmt.evaluation.metrics import comet_reward
-from rlmt.models.card import Card
+from rlmt.models.card import Card, locate_model
 from rlmt.models.reference import FrozenReference
+from rlmt.models.size import model_size
 from rlmt.rewards.build import build_reward
 from rlmt.run.config import RunConfig
+from rlmt.run.folder import RunFolder
+from rlmt.stages.registry import STAGES
 from rlmt.training.protocols import Workers
 from rlmt.training.stage import Stage
+
+
+def workload(config: RunConfig, model: Path) -> Workload:
+    """Says what a run needs room for. Of the model's folder it reads only the config."""
+    needs = config.needs.values()
+    rewards = [each.reward for each in needs if each.reward] + ([comet_reward(config.comet)] if config.comet else [])
+    wanted = {"trainer": True, "rollout": True, "reward": rewards, "reference": any(n.reference_model for n in needs)}
+    neural_reward = any(name.startswith(("comet", "reward_model")) for spec in rewards for name in spec.mix)
+    tuning = [name for name in config.stages if STAGES[name].gives == "translator"]
+    size, stages = model_size(model), {name: model_size(model, config.section(name)) for name in tuning}
+    engine = engine_for(size.kind, config.resources.engine)
+    return Workload([role for role in wanted if wanted[role]], neural_reward, engine, size, stages)
+
+
+def require_fit(config: RunConfig, model: Path) -> None:
+    """Refuses a run that the connected cluster has no room for."""
+    fit(survey(config.resources), workload(config, model), config.resources)
 
 
 class RayBackend:
     """Implements `rlmt.run.backend.Backend`. The driver owns the actors, so they outlive a restart of the ranks."""
 
     def __init__(self, config: RunConfig, progress: Progress) -> None:
-        self._config, self._settings = config, config.resources
-        self._cluster, needs = survey(self._settings), config.needs.values()
-        rewards = [each.reward for each in needs if each.reward] + (
-            [comet_reward(config.comet)] if config.comet else []
-        )
-        wanted = {
-            "trainer": True,
-            "rollout": True,
-            "reward": rewards,
-            "reference": any(n.reference_model for n in needs),
-        }
-        neural_reward = any(name.startswith(("comet", "reward_model")) for spec in rewards for name in spec.mix)
-        self._plan = plan(self._cluster, [role for role in wanted if wanted[role]], neural_reward, self._settings)
+        self._config, self._settings, self._cluster = config, config.resources, survey(config.resources)
+        for line in describe_unusable(self._cluster):
+            progress.note(line)
+        written = RunFolder(config.output).new_model
+        work = workload(config, written if written.exists() else locate_model(str(config.model)))
+        self._budget = fit(self._cluster, work, self._settings)
+        self._plan = self._budget.plan
         progress.note("plan: " + ", ".join(f"{role} {allocation}" for role, allocation in self._plan.items()))
         if not all(allocation.nodes for allocation in self._plan.values()):
             progress.note(f"waiting for the autoscaler: {describe_shortfall(self._plan, self._cluster)}")
@@ -72,8 +86,8 @@ class RayBackend:
         elif engine == "vllm":
             # vLLM frees its memory only when its process ends.
             self._stop("rollout")
-        shares_with_trainer = 0 < self._plan["trainer"].gpus < 1
-        build = partial(open_translator, card, engine, self._settings.precision, gpus, shares_with_trainer, nccl)
+        sleeps, rows = self._budget.takes_turns, self._budget.rows
+        build = partial(open_translator, card, engine, self._settings.precision, gpus, sleeps, nccl, rows)
         pool = self._role("rollout"), build, self.progress, "generation"
         return GpuRolloutPool(*pool, gpus_each=math.ceil(gpus)) if nccl else RolloutPool(*pool)
 
@@ -86,16 +100,10 @@ class RayBackend:
         return ReferencePool(self._role("reference"), build, self.progress, "the reference model")
 
     def train(self, stage: Stage, workers: Workers) -> None:
-        ranks, device, size = self._plan["trainer"], self._trainer_device(), stage.model_size()
-        options = choose_zero(size, device, ranks.count, self._settings)
-        extras = ", offload" * options.offload + ", gradient checkpointing" * options.gradient_checkpointing
-        needed = trainer_bytes(size, options, ranks.count, device.has_bf16) / GB
-        memory = f"{needed:.1f} of {device.memory / GB:.1f}" if device.memory else f"{needed:.1f}"
-        self.progress.note(
-            f"{stage.folder.name}: {stage.steps:,} steps; ZeRO {options.zero}{extras},"
-            f" {options.micro_batch_tokens:,} tokens a pass, about {memory} GB a rank"
-        )
-        train_stage(stage, workers, ranks, options, self._settings.restarts, self.progress)
+        size = stage.model_size()
+        options = self._budget.options(size, self._settings)
+        self.progress.note(f"{stage.folder.name}: {stage.steps:,} steps; {self._budget.describe(size, options)}")
+        train_stage(stage, workers, self._plan["trainer"], options, self._settings.restarts, self.progress)
 
     def close(self) -> None:
         self.progress.close()
@@ -110,12 +118,3 @@ class RayBackend:
         if role not in self._actors:
             self._actors[role] = start_actors(role, self._plan[role], self._settings.restarts)
         return self._actors[role]
-
-    def _trainer_device(self) -> Device:
-        ranks, gpu = self._plan["trainer"], self._cluster.gpu
-        if not ranks.gpus:
-            return Device(min((node.memory / ranks.nodes.count(node) for node in ranks.nodes), default=None))
-        if gpu is None or gpu.memory is None:
-            given = self._settings.gpu_memory_gb
-            return Device(given and given * GB * ranks.gpus, is_gpu=True)
-        return Device(gpu.memory * ranks.gpus, True, gpu.has_bf16)

@@ -19,15 +19,13 @@ from safetensors.torch import save_file
 from torch import Tensor, distributed, nn
 
 from actors.deepspeed_internals import MOMENTS, create_moments, has_sharded_state, own_shard
-
-# The leader holds one file's tensors at a time: larger files are fewer, and take more memory.
-_FILE_BYTES = 1 << 31
+from rlmt.models.loading import FILE_BYTES
 
 
 def save_checkpoint(module: nn.Module, optimizer: Any, updates: int, folder: Path) -> None:
     """Writes the trained parameters and their moments. All ranks must call it, and the leader writes."""
     trained = [(name, parameter) for name, parameter in module.named_parameters() if parameter.requires_grad]
-    tensors = {"updates": torch.tensor(updates)}
+    tensors, leads = {"updates": torch.tensor(updates)}, distributed.get_rank() == 0
     for place, (name, parameter) in enumerate(trained, start=1):
         if has_sharded_state(parameter):
             moments = [safe_get_full_optimizer_state(parameter, key) for key in MOMENTS]
@@ -35,19 +33,19 @@ def save_checkpoint(module: nn.Module, optimizer: Any, updates: int, folder: Pat
         else:
             state = [parameter, *(optimizer.state[parameter].get(key, torch.zeros_like(parameter)) for key in MOMENTS)]
         for kind, value in zip(("value", *MOMENTS), state, strict=True):
-            tensors[f"{kind}/{name}"] = value.detach().cpu()
-        if place == len(trained) or sum(tensor.nbytes for tensor in tensors.values()) > _FILE_BYTES:
-            if distributed.get_rank() == 0:
-                save_file(tensors, folder / f"trainer-{place:05}.safetensors")
+            if leads:
+                tensors[f"{kind}/{name}"] = value.detach().cpu()
+        if leads and (place == len(trained) or sum(tensor.nbytes for tensor in tensors.values()) > FILE_BYTES):
+            save_file(tensors, folder / f"trainer-{place:05}.safetensors")
             tensors = {}
 
 
 def load_parameters(module: nn.Module, folder: Path) -> None:
-    """Restores the trained parameters, before the engine shards them. Frozen ones come from the base model."""
+    """Maps the trained parameters, before the engine places them. Frozen ones come from the base model."""
     stored = _open(folder)
     for name, parameter in module.named_parameters():
         if parameter.requires_grad:
-            parameter.detach().copy_(stored(f"value/{name}"))
+            parameter.data = stored(f"value/{name}").view(parameter.shape)
 
 
 def load_moments(engine: Any, optimizer: Any, folder: Path | None) -> int:

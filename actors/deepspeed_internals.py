@@ -1,5 +1,6 @@
 """Every use of DeepSpeed's private APIs. pyproject.toml ties DeepSpeed to one minor version for them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import deepspeed
@@ -8,12 +9,18 @@ from torch import Tensor, distributed, nn
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 """The keys of AdamW's state."""
+# It would compile for 40 s at each start, and gloo does its job.
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+
+
+def sharder(config: dict[str, Any]) -> Callable[[nn.Parameter], None]:
+    """Returns what splits one parameter for ZeRO-3, where `initialize` would first put the whole model on a device."""
+    zero = deepspeed.zero.Init(module=nn.Module(), config_dict_or_path=config, dtype=torch.float32)
+    return lambda parameter: zero._convert_to_zero_parameters([parameter])
 
 
 def initialize(module: nn.Module, optimizer: Any, config: dict[str, Any]) -> Any:
-    """Calls `deepspeed.initialize`, without two costs that it has no setting for."""
-    # It would compile for 40 s at each start, and gloo does its job.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    """Calls `deepspeed.initialize`, without a cost that it has no setting for."""
     engine, *_ = deepspeed.initialize(model=module, optimizer=optimizer, config=config)
     # A lone rank would copy all its gradients into one buffer, only to average them with nothing.
     engine.enable_backward_allreduce = bool(engine.zero_optimization_stage()) or distributed.get_world_size() > 1

@@ -10,14 +10,15 @@ import numpy as np
 import ray
 
 from actors.placement import Allocation
-from actors.roles import Factory, ReferenceActor, RewardActor, RolloutActor
-from actors.survey import on_node
+from actors.roles import Factory, ReferenceActor, RewardActor, RolloutActor, to_array
+from actors.survey import OWN_GPUS_ONLY, on_node
 from rlmt.common.errors import UserError
 from rlmt.common.progress import Progress
 from rlmt.config.search import Search
-from rlmt.data.batching import even_parts
+from rlmt.models.adapters import UP
 from rlmt.models.policy import TokenGroup
 from rlmt.models.types import Weights
+from rlmt.models.weights import in_bf16, in_buckets
 from rlmt.rewards.base import TextGroup
 from rlmt.translation.translator import Candidate, Seed
 
@@ -30,9 +31,11 @@ def start_actors(role: str, allocation: Allocation, restarts: int) -> list[Any]:
     """Starts a role's actors, which belong to the caller and end with it."""
     remote = ray.remote(num_cpus=allocation.cpus, num_gpus=allocation.gpus, max_restarts=restarts, max_task_retries=-1)
     places = [on_node(node, soft=True) for node in allocation.nodes] or [None] * allocation.count
-    actor = remote(_CLASSES[role])
+    actor, runtime_env = remote(_CLASSES[role]), {"env_vars": OWN_GPUS_ONLY}
     return [
-        actor.options(name=f"{role}-{index}", scheduling_strategy=place).remote(allocation.threads)
+        actor.options(name=f"{role}-{index}", scheduling_strategy=place, runtime_env=runtime_env).remote(
+            allocation.threads
+        )
         for index, place in enumerate(places)
     ]
 
@@ -88,13 +91,23 @@ class RolloutPool(_Pool):
     role = "rollout"
     _buckets: Sequence[ray.ObjectRef] = ()
 
+    @cached_property
+    def _bf16_names(self) -> set[str]:
+        """What every actor rounds anyway. The answer comes once all have loaded their model."""
+        return set.intersection(*self._scatter("bf16_names", range(len(self._actors))))
+
     def load(self, weights: Weights) -> None:
-        """Puts the weights into the object store, from which each node fetches them once."""
-        started = time.perf_counter()
-        arrays = [(name, tensor.numpy()) for name, tensor in weights.items()]
-        sizes = [array.nbytes for _, array in arrays]
-        self._buckets = [ray.put(dict(arrays[part])) for part in even_parts(sizes, 1 + sum(sizes) // _BUCKET_BYTES)]
+        rounded, started = in_bf16(weights, self._bf16_names), time.perf_counter()
+        self._buckets = ()
+        self._send(rounded)
         _Pool.transport_seconds += time.perf_counter() - started
+
+    def _send(self, weights: Weights) -> None:
+        """Puts the weights into the object store, from which each node fetches them once."""
+        self._buckets = [
+            ray.put({name: to_array(tensor) for name, tensor in bucket.items()})
+            for bucket in in_buckets(weights, _BUCKET_BYTES)
+        ]
 
     def candidates(
         self, sentences: Sequence[str], search: Search, seeds: Sequence[Seed] | None = None
@@ -119,8 +132,12 @@ class GpuRolloutPool(RolloutPool):
 
         return GpuTransfer([partial(call, actor) for actor in self._actors], self._gpus_each)
 
-    def load(self, weights: Weights) -> None:
-        self._transfer.send(weights)
+    def _send(self, weights: Weights) -> None:
+        # vLLM's transfer takes only whole matrices. The actors merge adapters themselves.
+        if weights and not any(name.endswith(UP) for name in weights):
+            self._transfer.send(weights)
+        else:
+            super()._send(weights)
 
 
 class RewardPool(_Pool):

@@ -18,8 +18,15 @@ class RankCrash(Exception):
 def run_rank(stored: ray.ObjectRef, threads: int, options: EngineOptions) -> None:
     """`stored` holds the stage and its workers. The leader runs the loop, and the other ranks follow its trainer."""
     set_threads(threads)
-    os.environ.setdefault("DS_ACCELERATOR", "cuda" if ray.get_gpu_ids() else "cpu")
     try:
+        from rlmt.common.hardware import default_device
+
+        # DeepSpeed would look for a GPU by itself, and takes the local rank for its number.
+        device = default_device()
+        os.environ.setdefault("DS_ACCELERATOR", device.type)
+        if device.type == "cuda":
+            os.environ["LOCAL_RANK"] = str(device.index)
+
         from actors.pools import transport_clock
         from actors.trainer import DeepSpeedTrainer
         from rlmt.training.loop import Loop

@@ -9,12 +9,31 @@ import uuid
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import ray
 
 from actors.worker import set_threads
 from rlmt.common.errors import UserError, describe_error
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def to_array(tensor: "Tensor") -> np.ndarray:
+    """Views a tensor as an array, which Ray shares without a copy. numpy has no bf16, so int16 stands for it."""
+    import torch
+
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def from_array(array: np.ndarray) -> "Tensor":
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):  # The array is read-only, and is only read.
+        tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if tensor.dtype == torch.int16 else tensor
 
 
 @dataclass(frozen=True)
@@ -51,19 +70,19 @@ class RolloutActor(RoleActor):
     _holding: object = None
 
     def candidates(self, items: list[Any], buckets: list[ray.ObjectRef], search: Any) -> Any:
-        import torch
-
         # The ids, because holding the references would pin old weights in the object store.
         wanted = self._factory_id, [bucket.hex() for bucket in buckets]
         if buckets and wanted != self._holding:
-            with warnings.catch_warnings(action="ignore"):  # The arrays are read-only, and are only read.
-                weights = {name: torch.from_numpy(array) for part in ray.get(buckets) for name, array in part.items()}
-            self._built.load(weights)
+            self._built.load({name: from_array(array) for part in ray.get(buckets) for name, array in part.items()})
             # Loading counts as transport.
             self._holding, self._busy_since = wanted, time.perf_counter()
         return self._built.candidates([sentence for sentence, _ in items], search, [seed for _, seed in items])
 
+    def bf16_names(self, _: object) -> set[str]:
+        return self._built.bf16_names
+
     def transfer(self, method: str, arguments: dict[str, Any]) -> None:
+        self._holding = None
         self._built.decoder.transfer(method, arguments)
 
 

@@ -15,9 +15,10 @@ from actors.checkpoints import load_moments, load_parameters, save_checkpoint
 from actors.deepspeed_internals import is_sharded
 from actors.zero import EngineOptions, start_engine
 from rlmt.common.errors import UserError
-from rlmt.common.hardware import compute_dtype, default_device, reuse_freed_memory
+from rlmt.common.hardware import compute_dtype, default_device, return_freed_memory, reuse_freed_memory
 from rlmt.data.batching import even_parts
 from rlmt.models.types import Weights
+from rlmt.models.weights import LazyWeights
 from rlmt.training.protocols import Item, Metrics, Result, Update
 from rlmt.training.stage import Stage
 
@@ -30,13 +31,16 @@ class DeepSpeedTrainer:
         reuse_freed_memory()
         self._rank, self._ranks = distributed.get_rank(), distributed.get_world_size()
         self._stage, self._micro_batch_tokens = stage, options.micro_batch_tokens
+        self._frees_memory = options.frees_memory
         device, checkpoint = default_device(), stage.folder.checkpoint
         torch.manual_seed(stage.seed)
-        self.module = stage.build(device, compute_dtype(options.precision, device), options.gradient_checkpointing)
+        self.module = stage.build(compute_dtype(options.precision, device), options.gradient_checkpointing)
         if checkpoint:
             load_parameters(self.module, checkpoint)
         self._engine, self._optimizer = start_engine(self.module, stage.settings, options)
         self.updates = load_moments(self._engine, self._optimizer, checkpoint)
+        self._parameters = dict(self.module.named_parameters())
+        return_freed_memory()
 
     def lead(self, work: Callable[[], None]) -> None:
         """Runs `work` on the leader. The other ranks answer its calls until it has ended."""
@@ -54,7 +58,11 @@ class DeepSpeedTrainer:
         return self._on_all_ranks(self._map, items, work)
 
     def weights(self) -> Weights:
-        return self._on_all_ranks(self._weights)
+        def fetch(name: str) -> torch.Tensor:
+            parameter = self._parameters[name]
+            return (self._on_all_ranks(self._whole, name) if is_sharded(parameter) else parameter.detach()).float()
+
+        return LazyWeights(self._parameters, fetch)
 
     def save(self, folder: Path) -> None:
         self._on_all_ranks(self._save, folder)
@@ -96,13 +104,10 @@ class DeepSpeedTrainer:
             results += work(self._engine, batch)[: len(batch) * counts]
         return [result for share in self._gather(results) for result in share]
 
-    def _weights(self) -> Weights:
-        weights = {}
-        for name, parameter in self.module.named_parameters():
-            with GatheredParameters(parameter, enabled=is_sharded(parameter)):
-                if self._rank == 0:
-                    weights[name] = parameter.detach().to("cpu", copy=is_sharded(parameter))
-        return weights
+    def _whole(self, name: str) -> torch.Tensor:
+        # Leaving the block only drops the parameter's own reference to the gathered values.
+        with GatheredParameters(self._parameters[name]):
+            return self._parameters[name].detach()
 
     def _save(self, folder: Path) -> None:
         save_checkpoint(self.module, self._optimizer, self.updates, folder)
@@ -128,6 +133,9 @@ class DeepSpeedTrainer:
         return values[0]
 
     def _gather(self, value: Result) -> list[Result]:
+        """Ends a call on all ranks, with each one's result."""
+        if self._frees_memory:
+            torch.cuda.empty_cache()
         values = [value] * self._ranks
         if self._ranks > 1:
             distributed.all_gather_object(values, value)

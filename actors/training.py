@@ -10,6 +10,7 @@ from actors.placement import Allocation
 from actors.progress import RemoteProgress
 from actors.rank import RankCrash, run_rank
 from actors.reaper import reaped_folder
+from actors.survey import OWN_GPUS_ONLY
 from actors.zero import EngineOptions
 from rlmt.common.errors import UserError
 from rlmt.common.remote import fetch
@@ -49,14 +50,20 @@ def _fit(
     with reaped_folder() as scratch:
         trainer = TrainerWithoutDatasets(
             lambda: run_rank(stored, ranks.threads, options),
-            torch_config=OnNodeAddress("nccl" if ranks.gpus else "gloo"),
+            torch_config=OnNodeAddress(),
             scaling_config=ScalingConfig(
                 num_workers=ranks.count,
                 use_gpu=bool(ranks.gpus),
                 resources_per_worker={"CPU": ranks.cpus, **({"GPU": ranks.gpus} if ranks.gpus else {})},
                 placement_strategy="PACK" if ranks.gpus else "SPREAD",
+                label_selector=dict(ranks.selector) or None,
             ),
-            run_config=RunConfig(name=name, storage_path=scratch, logging_config=LoggingConfig(log_level="CRITICAL")),
+            run_config=RunConfig(
+                name=name,
+                storage_path=scratch,
+                logging_config=LoggingConfig(log_level="CRITICAL"),
+                worker_runtime_env={"env_vars": dict(OWN_GPUS_ONLY)},
+            ),
         )
         # Off the main thread, Ray Train leaves Ctrl-C to us; its own handler exits with status 0.
         fitting = _in_background(trainer.fit)

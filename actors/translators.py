@@ -3,12 +3,15 @@
 import importlib.util
 import os
 from functools import partial
+from typing import TYPE_CHECKING
 
 from rlmt.common.errors import UserError
 from rlmt.models.card import Card
 from rlmt.models.codec import Codec
 from rlmt.models.families import ENCODER_DECODERS
-from rlmt.translation.translator import Translator
+
+if TYPE_CHECKING:
+    from rlmt.translation.translator import Translator
 
 _VLLM_DEFAULTS = {
     # The engine stays in this process, so that weights reach it without another copy.
@@ -20,8 +23,11 @@ _VLLM_DEFAULTS = {
 
 
 def choose_engine(card: Card, requested: str = "auto") -> str:
+    return engine_for(Codec(card).config["model_type"], requested)
+
+
+def engine_for(kind: str, requested: str = "auto") -> str:
     """Returns `vllm` for decoder-only models where it is installed, and otherwise `rlmt`."""
-    kind = Codec(card).config["model_type"]
     installed = importlib.util.find_spec("vllm") is not None
     if requested == "vllm" and kind in ENCODER_DECODERS:
         raise UserError(f"resources.engine: vLLM does not run '{kind}' models")
@@ -31,13 +37,21 @@ def choose_engine(card: Card, requested: str = "auto") -> str:
 
 
 def open_translator(
-    card: Card, engine: str, precision: str = "auto", gpus: float = 1, sleeps: bool = False, nccl: bool = False
-) -> Translator:
-    """Loads the model into that engine. `gpus`, `sleeps` and `nccl` are for `VllmEngine.start`."""
+    card: Card,
+    engine: str,
+    precision: str = "auto",
+    gpus: float = 1,
+    sleeps: bool = False,
+    nccl: bool = False,
+    rows: int | None = None,
+) -> "Translator":
+    """Loads the model into that engine, to decode up to `rows` rows at once. The rest is for `VllmEngine.start`."""
+    from rlmt.translation.translator import Translator, own_decoder
+
     if engine == "rlmt":
-        return Translator(card, precision)
+        return Translator(card, precision, partial(own_decoder, rows=rows))
     # vLLM reads some of these when it is imported.
     os.environ.update(_VLLM_DEFAULTS | dict(os.environ), VLLM_NO_USAGE_STATS="1")
     from actors.vllm_engine import VllmEngine
 
-    return Translator(card, precision, partial(VllmEngine.start, gpus=gpus, sleeps=sleeps, nccl=nccl))
+    return Translator(card, precision, partial(VllmEngine.start, gpus=gpus, sleeps=sleeps, nccl=nccl, rows=rows))

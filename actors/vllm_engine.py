@@ -15,34 +15,46 @@ from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo, NC
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 from vllm.utils.network_utils import get_open_port
 
+from actors.memory import MOST_ROWS, cache_bytes
 from rlmt.common.hardware import compute_dtype, default_device
 from rlmt.decoding.beam import BeamSearch
 from rlmt.decoding.engine import Engine
 from rlmt.decoding.prefixes import Prefixes
 from rlmt.decoding.request import Hypothesis, Request
 from rlmt.models.codec import Codec
+from rlmt.models.size import ModelSize, model_size
 from rlmt.models.types import Weights
 
-# More candidates at once keep a GPU fuller, and make a server's next request wait behind them.
-_MAX_ROWS = 512
 # A larger cache of keys and values holds more sequences at once, and leaves less memory to the other roles.
 _CPU_CACHE_BYTES = 1 << 30
+
+
+def _on_gpus(size: ModelSize, bf16: bool, gpus: float, rows: int, sleeps: bool) -> dict[str, Any]:
+    """Gives vLLM's settings for `rows` rows. Left to size its own cache, it counts what its neighbours load too."""
+    split = max(1, int(gpus))
+    return {
+        "kv_cache_memory_bytes": cache_bytes(size, "vllm", bf16, rows) // split,
+        # With a cache of a given size, this is only how much of the GPU must be free at the start.
+        "gpu_memory_utilization": 0.01,
+        "max_num_seqs": rows,
+        "enable_sleep_mode": sleeps,
+    } | ({"tensor_parallel_size": split, "distributed_executor_backend": "mp"} if split > 1 else {})
 
 
 class _Llm:
     """The one vLLM engine that sibling queues share."""
 
-    def __init__(self, codec: Codec, precision: str, gpus: float, sleeps: bool, nccl: bool) -> None:
-        device = default_device()
+    def __init__(self, codec: Codec, precision: str, gpus: float, sleeps: bool, nccl: bool, rows: int) -> None:
+        device, folder = default_device(), codec.card.local_folder()
+        self.dtype, self.rows, self.is_split = compute_dtype(precision, device), rows, gpus > 1
         self.sleeps = sleeps and device.type == "cuda"
         if device.type == "cuda":
-            hardware = {"gpu_memory_utilization": 0.9 * min(gpus, 1), "enable_sleep_mode": self.sleeps}
-            hardware |= {"tensor_parallel_size": int(gpus), "distributed_executor_backend": "mp"} if gpus > 1 else {}  # type: ignore[dict-item]
+            hardware = _on_gpus(model_size(folder), self.dtype == torch.bfloat16, gpus, rows, self.sleeps)
         else:
             hardware = {"enforce_eager": True, "kv_cache_memory_bytes": _CPU_CACHE_BYTES}
         self.llm = LLM(
-            str(codec.card.local_folder()),
-            dtype=str(compute_dtype(precision, device)).removeprefix("torch."),
+            str(folder),
+            dtype=str(self.dtype).removeprefix("torch."),
             trust_remote_code=codec.card.trust_remote_code,
             # Not the checkpoint's own top-k, penalties and the like.
             generation_config="vllm",
@@ -54,6 +66,13 @@ class _Llm:
         )
         self.specials = codec.framing.specials
         self._callbacks: dict[str, Callable[[Any], None]] = {}
+        self.rest()
+
+    def rest(self) -> None:
+        """Frees the GPU, if it is shared with a rank. Level 1 keeps the weights, in host memory."""
+        if self.sleeps:
+            torch.cuda.empty_cache()
+            self.llm.sleep(level=1)
 
     def submit(self, tokens: Sequence[int], done: Callable[[Any], None], **settings: Any) -> str:
         """Queues a prompt, whose outputs go to `done`, and returns the request's name."""
@@ -89,9 +108,11 @@ class VllmEngine(Engine):
         self._ended: list[tuple[Request, list[Hypothesis]]] = []
 
     @classmethod
-    def start(cls, codec: Codec, precision: str, gpus: float, sleeps: bool, nccl: bool) -> "VllmEngine":
+    def start(
+        cls, codec: Codec, precision: str, gpus: float, sleeps: bool, nccl: bool, rows: int | None
+    ) -> "VllmEngine":
         """Loads the model, split over `gpus` if above 1. An engine that `sleeps` frees its GPU between batches."""
-        return cls(_Llm(codec, precision, gpus, sleeps, nccl))
+        return cls(_Llm(codec, precision, gpus, sleeps, nccl, rows or MOST_ROWS["vllm"]))
 
     @property
     def busy(self) -> bool:
@@ -99,7 +120,7 @@ class VllmEngine(Engine):
 
     @property
     def free_rows(self) -> int:
-        return max(0, _MAX_ROWS - sum(request.search.candidates for request in self._running))
+        return max(0, self._llm.rows - sum(request.search.candidates for request in self._running))
 
     def add(self, requests: Iterable[Request]) -> None:
         for request in requests:
@@ -123,9 +144,11 @@ class VllmEngine(Engine):
 
     def load(self, weights: Weights) -> None:
         self._wake()
-        llm = self._llm.llm
+        llm, tensors = self._llm.llm, ((name, values.to(self._llm.dtype)) for name, values in weights.items())
         with torch.inference_mode():
-            llm.collective_rpc("reload_weights", kwargs={"weights_iterator": list(weights.items())})
+            # Workers in other processes need them all at once.
+            given = [(name, values.cpu()) for name, values in tensors] if self._llm.is_split else tensors
+            llm.collective_rpc("reload_weights", kwargs={"weights_iterator": given})
             llm.apply_model(_refresh_output_head)
         self._forget_prefixes()
 
@@ -141,9 +164,7 @@ class VllmEngine(Engine):
     def generate(self, requests: Sequence[Request]) -> list[list[Hypothesis]]:
         self._wake()
         results = super().generate(requests)
-        if self._llm.sleeps:
-            # Level 1 keeps the weights, in host memory.
-            self._llm.llm.sleep(level=1)
+        self._llm.rest()
         return results
 
     def _wake(self) -> None:
@@ -196,6 +217,7 @@ class GpuTransfer(WeightSource):
         """Each of `calls` takes a method's name and keyword arguments, and runs it on one actor's vLLM workers."""
         host = ray.util.get_node_ip_address()
         self._weights: Weights = {}
+        self._known: dict[str, ParamMeta] = {}
         self._senders = [
             NCCLTrainerWeightTransferEngine.trainer_init(
                 NCCLTrainerInitInfo(master_address=host, master_port=get_open_port(), world_size=1 + gpus_each, rank=0),
@@ -211,7 +233,11 @@ class GpuTransfer(WeightSource):
             sender.send_weights()
 
     def metadata(self) -> list[ParamMeta]:
-        return [ParamMeta(name, tensor.dtype, tuple(tensor.shape)) for name, tensor in self._weights.items()]
+        # Reading a tensor can mean gathering it, so each is read for this only once.
+        for name in (name for name in self._weights if name not in self._known):
+            tensor = self._weights[name]
+            self._known[name] = ParamMeta(name, tensor.dtype, tuple(tensor.shape))
+        return [self._known[name] for name in self._weights]
 
     def __iter__(self) -> Iterator[tuple[str, torch.Tensor]]:
         return ((name, tensor.to(default_device())) for name, tensor in self._weights.items())

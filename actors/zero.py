@@ -1,4 +1,4 @@
-"""Sets DeepSpeed up. Parameters stay in fp32, and each module autocasts its own matrix products."""
+"""Sets DeepSpeed up. Trained parameters stay in fp32, and each module autocasts its own matrix products."""
 
 import warnings
 from collections import defaultdict
@@ -10,6 +10,9 @@ from rlmt.config.training import Training
 if TYPE_CHECKING:
     from torch import nn
 
+BUCKET = 1 << 25
+"""The values that ZeRO moves or steps at once. More mean fewer calls, and the default buckets take 2 GB each."""
+
 
 @dataclass(frozen=True)
 class EngineOptions:
@@ -20,16 +23,22 @@ class EngineOptions:
     offload: bool = False
     gradient_checkpointing: bool = False
     micro_batch_tokens: int = 2048
+    frees_memory: bool = False
+    """Whether a rank gives its working memory back after each call, for vLLM on the same GPU."""
 
 
 def start_engine(module: "nn.Module", settings: Training, options: EngineOptions) -> tuple[Any, Any]:
-    """Returns the engine, and the plain AdamW inside it."""
+    """Places the module on this rank's device, and returns the engine and the plain AdamW inside it."""
     import torch
 
-    from actors.deepspeed_internals import initialize
+    from actors.deepspeed_internals import initialize, sharder
+    from rlmt.common.hardware import compute_dtype, default_device
+    from rlmt.models.weights import place
 
     # DeepSpeed calls torch by old names, which no user can mend.
     warnings.filterwarnings("ignore", ".*(all_gather_into|reduce_scatter)_tensor", FutureWarning)
+    config, device = _config(settings, options), default_device()
+    place(module, device, compute_dtype(options.precision, device), sharder(config) if options.zero == 3 else None)
     by_factor = defaultdict(list)
     factors = getattr(module, "rate_factors", {})
     for name, parameter in module.named_parameters():
@@ -41,11 +50,17 @@ def start_engine(module: "nn.Module", settings: Training, options: EngineOptions
         weight_decay=settings.weight_decay,
         fused=True,
     )
-    # Larger buckets mean fewer collectives, and the default ones take 2 GB each in fp32.
-    zero: dict[str, Any] = {"stage": options.zero, "reduce_bucket_size": 1 << 25, "allgather_bucket_size": 1 << 25}
+    return initialize(module, optimizer, config), optimizer
+
+
+def _config(settings: Training, options: EngineOptions) -> dict[str, Any]:
+    buckets = "reduce_bucket_size", "allgather_bucket_size", "stage3_prefetch_bucket_size", "sub_group_size"
+    zero: dict[str, Any] = {"stage": options.zero, **dict.fromkeys(buckets, BUCKET)}
+    # By default ZeRO-3 keeps up to a billion parameters whole between their uses, which is all of most translators.
+    zero |= {"stage3_max_live_parameters": BUCKET, "stage3_max_reuse_distance": BUCKET}
     if options.offload:
         zero["offload_optimizer"] = {"device": "cpu"}
-    config = {
+    return {
         "train_micro_batch_size_per_gpu": 1,
         # The trainer marks each step's last micro-batch itself. Some paths only accumulate if this is above 1.
         "gradient_accumulation_steps": 2,
@@ -53,4 +68,3 @@ def start_engine(module: "nn.Module", settings: Training, options: EngineOptions
         "zero_optimization": zero,
         "zero_force_ds_cpu_optimizer": False,
     }
-    return initialize(module, optimizer, config), optimizer

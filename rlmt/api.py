@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 
 from rlmt.common.progress import Progress
 from rlmt.evaluation.report import Report
+from rlmt.models.size import config_before_download
 from rlmt.run.backend import Backend
 from rlmt.run.config import RunConfig
 from rlmt.run.pipeline import Pipeline
@@ -27,4 +28,16 @@ def train(config: RunConfig, progress: Progress) -> Report:
             with closing(RayBackend(config, progress)) as backend:
                 yield backend
 
+    _refuse_before_download(config)
     return Pipeline(config, progress).run(on_ray)
+
+
+def _refuse_before_download(config: RunConfig) -> None:
+    """Plans the run from the model's config alone, if its weights have yet to be downloaded."""
+    if isinstance(config.model, str) and (folder := config_before_download(config.model)):
+        from actors.cluster import connect
+
+        with connect(dashboard=False):
+            from actors.backend import require_fit
+
+            require_fit(config, folder)

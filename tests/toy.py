@@ -15,6 +15,7 @@ from torch import distributed
 
 from actors.trainer import DeepSpeedTrainer
 from actors.zero import EngineOptions
+from rlmt.common.hardware import default_device
 from rlmt.config.search import Search
 from rlmt.data.corpus import Corpus
 from rlmt.evaluation.dev_set import DevSet
@@ -109,7 +110,8 @@ def script_dev_scores(stage, *scores):
 def join_ranks(rank=0, ranks=1, meeting_file=None):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks), GLOO_SOCKET_IFNAME="lo")
     store = distributed.FileStore(str(meeting_file), ranks) if meeting_file else distributed.HashStore()
-    distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
+    backend = "cpu:gloo,cuda:nccl" if default_device().type == "cuda" else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
 
 
 def run_stage(stage, workers=None, **options):

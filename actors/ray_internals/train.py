@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 import ray
+import torch
 from ray.train.torch import TorchTrainer
 from ray.train.torch.config import TorchConfig, _set_torch_distributed_env_vars, _TorchBackend
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
@@ -26,10 +27,10 @@ def _listen() -> tuple[str, int, int]:
     return host, server.getsockname()[1], server.detach()
 
 
-def _join(backend: str, rank: int, ranks: int, host: str, port: int, descriptor: int) -> None:
+def _join(rank: int, ranks: int, host: str, port: int, descriptor: int) -> None:
     """Joins this rank to the process group."""
     _set_torch_distributed_env_vars()
-    leads = rank == 0
+    leads, backend = rank == 0, "nccl" if torch.cuda.is_available() else "gloo"
     store = distributed.TCPStore(host, port, ranks, is_master=leads, master_listen_fd=descriptor if leads else None)
     distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=_COLLECTIVE_TIMEOUT)
 
@@ -37,13 +38,7 @@ def _join(backend: str, rank: int, ranks: int, host: str, port: int, descriptor:
 class _Backend(_TorchBackend):
     def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
         store_address, ranks = worker_group.execute_single(0, _listen), len(worker_group)
-        backend = backend_config.backend
-        ray.get(
-            [
-                worker_group.execute_single_async(rank, _join, backend, rank, ranks, *store_address)
-                for rank in range(ranks)
-            ]
-        )
+        ray.get([worker_group.execute_single_async(rank, _join, rank, ranks, *store_address) for rank in range(ranks)])
 
 
 @dataclass

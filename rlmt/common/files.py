@@ -70,8 +70,9 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 def complete_folder(path: Path) -> None:
     """Moves into `path` whatever `atomic_folder` has written whole and not yet moved."""
     if (whole := path.with_name(f".{path.name}.whole")).exists():
-        for file in sorted(whole.iterdir(), key=write_order):
-            file.replace(path / file.name)
+        for file in sorted(filter(Path.is_file, whole.rglob("*")), key=write_order):
+            (target := path / file.relative_to(whole)).parent.mkdir(parents=True, exist_ok=True)
+            file.replace(target)
         shutil.rmtree(whole)
 
 

@@ -2,15 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from torch import nn
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from rlmt.common.errors import UserError
+from rlmt.common.files import read_json
+from rlmt.common.hardware import default_device
+from rlmt.common.remote import address
 from rlmt.config.stages import Tuning
+from rlmt.models.card import Card
 from rlmt.models.family import Family
 from rlmt.models.types import Weights
+from rlmt.models.weights import LazyWeights, linear_weights
+
+ADAPTER_FOLDER = "adapter"
+"""Where a model folder has the adapters that were merged into it."""
+DOWN, UP = ".lora_A.weight", ".lora_B.weight"
+_PEFT_FILE, _PEFT_PREFIX = "adapter_model.safetensors", "base_model.model."
 
 
 def choose_trainable(family: Family, settings: Tuning) -> None:
@@ -34,20 +47,79 @@ def choose_trainable(family: Family, settings: Tuning) -> None:
             layer.requires_grad_(False)
 
 
-def translator_weights(policy_weights: Weights, policy: nn.Module) -> Weights:
-    """Gives a policy's parameters as those of a plain transformers model: adapters merged, and no value head.
+def translator_weights(policy_weights: Weights, policy: Any) -> Weights:
+    """Gives what a policy trains of its translator, under the names that `Weights` describes."""
+    scalings = {path + UP: layer.scaling["default"] for path, layer in _lora_layers(policy.model)}
+    trained = [name for name, parameter in policy.model.named_parameters() if parameter.requires_grad]
+    sources = {name.replace(".default.weight", ".weight"): f"model.{name}" for name in trained}
 
-    peft's own merge reads the layers' parameters, which under ZeRO-3 are only shards.
+    def fetch(name: str) -> Tensor:
+        values = policy_weights[sources[name]]
+        return values * scalings[name] if name in scalings else values
+
+    return LazyWeights(sources, fetch)
+
+
+def merged(base: nn.Module, weights: Weights) -> Weights:
+    """Gives every parameter of a plain transformers model: from `weights`, or its own with any adapters added.
+
+    peft's own merge needs the whole model in memory, and under ZeRO-3 would read only shards.
     """
-    weights = dict(policy_weights)
-    for name, layer in _lora_layers(policy):
-        up, down = (weights.pop(f"{name}.lora_{part}.default.weight") for part in "BA")
+    stored = dict(base.named_parameters())
+
+    def fetch(name: str) -> Tensor:
+        if name in weights:
+            return weights[name]
+        path, _, kind = name.rpartition(".")
+        if kind != "weight" or path + UP not in weights:
+            return stored[name].detach().float()
+        tensors = stored[name].detach(), weights[path + UP], weights[path + DOWN]
+        matrix, up, down = (tensor.to(default_device()).float() for tensor in tensors)
         # GPT-2 stores its matrices transposed.
-        factors = (down.T, up.T) if layer.fan_in_fan_out else (up, down)
-        target = f"{name}.base_layer.weight"
-        weights[target] = weights[target].addmm(*factors, alpha=layer.scaling["default"])
-    own = {name.removeprefix("model."): value for name, value in weights.items() if name.startswith("model.")}
-    return {name.replace(".base_layer.", "."): value for name, value in own.items()}
+        return torch.addmm(matrix, *((down.T, up.T) if isinstance(base.get_submodule(path), Conv1D) else (up, down)))
+
+    return LazyWeights(stored, fetch)
+
+
+def rounded_names(base: nn.Module) -> set[str]:
+    """Names the `Weights` that are only multiplied in the compute type: the linear weights and their adapters."""
+    linear = linear_weights(base)
+    paths = [name.removesuffix(".weight") for name, parameter in base.named_parameters() if parameter in linear]
+    return {path + ending for path in paths for ending in (".weight", DOWN, UP)}
+
+
+def save_adapters(model: Any, weights: Weights, base: Card, folder: Path) -> None:
+    """Writes the adapters among `weights`, if there are any, as peft's `save_pretrained` would for `model`."""
+    if not (paths := [name.removesuffix(UP) for name in weights if name.endswith(UP)]):
+        return
+    import peft
+
+    layer, tensors = model.get_submodule(paths[0]), {}
+    scaling, rank = layer.scaling["default"], len(weights[paths[0] + DOWN])
+    for path in paths:
+        tensors[_PEFT_PREFIX + path + DOWN] = weights[path + DOWN].cpu()
+        tensors[_PEFT_PREFIX + path + UP] = weights[path + UP].cpu() / scaling
+    peft.LoraConfig(
+        base_model_name_or_path=base.hub_name or address(base.folder) or str(base.folder),
+        task_type="SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM",
+        inference_mode=True,
+        r=rank,
+        lora_alpha=scaling * rank,
+        target_modules=paths,
+        fan_in_fan_out=layer.fan_in_fan_out,
+    ).save_pretrained(folder / ADAPTER_FOLDER)
+    save_file(tensors, folder / ADAPTER_FOLDER / _PEFT_FILE, metadata={"format": "pt"})
+
+
+def saved_adapters(folder: Path) -> Weights:
+    """Reads what `save_adapters` wrote into a model folder, which may be nothing."""
+    if not (file := folder / ADAPTER_FOLDER / _PEFT_FILE).exists():
+        return {}
+    config = read_json(file.with_name("adapter_config.json"))
+    return {
+        name.removeprefix(_PEFT_PREFIX): values * config["lora_alpha"] / config["r"] if name.endswith(UP) else values
+        for name, values in load_file(file).items()
+    }
 
 
 @contextmanager

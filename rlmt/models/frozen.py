@@ -49,7 +49,8 @@ class _FrozenLinear(nn.Module):
             self.set(name, parameter.detach())
 
     def set(self, name: str, values: Tensor) -> None:
-        values = values.to(self._device, self._dtype, copy=True)
+        held = None if self._prepacked else getattr(self, f"_{name}", None)
+        values = values.to(self._device, self._dtype, copy=True) if held is None else held.copy_(values)
         if name == "bias":
             self._bias = values
         else:
@@ -86,11 +87,11 @@ class FrozenModel:
         model = family.model.requires_grad_(False)
         names = defaultdict(list)
         for name, parameter in model.named_parameters(remove_duplicate=False):
-            names[parameter].append(name)
+            names[id(parameter)].append(name)
         self._tied_names = {tied[0]: tied for tied in names.values()}
-        for name, module in list(model.named_modules()):
-            if isinstance(module, nn.Linear):
-                model.set_submodule(name, _FrozenLinear(module, dtype))
+        # By name, so that each layer is freed as it is replaced.
+        for name in [name for name, module in model.named_modules() if isinstance(module, nn.Linear)]:
+            model.set_submodule(name, _FrozenLinear(model.get_submodule(name), dtype))
         self._head = model.get_output_embeddings()
         if family.output_bias is not None:
             self._head.set("bias", family.output_bias)
@@ -109,10 +110,11 @@ class FrozenModel:
 
     def load(self, weights: Weights) -> None:
         for first_name, names in self._tied_names.items():
+            values = weights[first_name]
             for name in names:
                 path, _, attribute = name.rpartition(".")
                 module = self.family.model.get_submodule(path)
                 if isinstance(module, _FrozenLinear):
-                    module.set(attribute, weights[first_name])
+                    module.set(attribute, values)
                 else:
-                    getattr(module, attribute).copy_(weights[first_name])
+                    getattr(module, attribute).copy_(values)

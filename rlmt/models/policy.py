@@ -83,7 +83,8 @@ class Policy(nn.Module):
                 for prefix, group in zip(prefixes, groups, strict=True)
             ]
         )
-        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+        # The cache would keep a rounded copy of every trained matrix, and each is used once.
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False):
             sources = PackedSources(family, [group.source for group in groups], dtype) if family.has_encoder else None
             hidden = family.decode(PackedForest(family, forest, sources, dtype))
         targets = [target for group in groups for target in group.targets]

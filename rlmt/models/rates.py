@@ -13,7 +13,7 @@ from torch import nn
 def weight_sizes(model: nn.Module) -> dict[str, float]:
     """Gives each parameter's root mean square, rounded so that the optimizer needs few groups."""
     parameters = dict(model.named_parameters())
-    sizes = {name: each.detach().norm().item() / math.sqrt(each.numel()) for name, each in parameters.items()}
+    sizes = {name: each.detach().float().norm().item() / math.sqrt(each.numel()) for name, each in parameters.items()}
     matrices = {name for name, each in parameters.items() if each.dim() > 1 and ".lora_" not in name}
     typical = median(sizes[name] for name in matrices)
 

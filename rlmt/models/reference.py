@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from rlmt.common.hardware import compute_dtype, default_device, reuse_freed_memory
+from rlmt.common.hardware import compute_dtype, default_device, return_freed_memory, reuse_freed_memory
 from rlmt.data.batching import even_parts
 from rlmt.models.card import Card
 from rlmt.models.loading import load_family
@@ -19,12 +19,9 @@ class FrozenReference:
     def __init__(self, card: Card, precision: str = "auto") -> None:
         reuse_freed_memory()
         device = default_device()
-        family, dtype = load_family(card, device), compute_dtype(precision, device)
-        for module in family.model.requires_grad_(False).modules():
-            # Autocast would round these anew on each pass. A head may be tied to the embeddings, which stay in fp32.
-            if isinstance(module, torch.nn.Linear) and module is not family.model.get_output_embeddings():
-                module.to(dtype)
-        self._policy, self._pass_tokens = Policy(family, dtype), _PASS_TOKENS[device.type]
+        dtype = compute_dtype(precision, device)
+        self._policy, self._pass_tokens = Policy(load_family(card, device, dtype), dtype), _PASS_TOKENS[device.type]
+        return_freed_memory()
 
     @torch.inference_mode()
     def logprobs(self, groups: Sequence[TokenGroup], temperature: float) -> list[np.ndarray]:

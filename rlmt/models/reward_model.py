@@ -114,9 +114,9 @@ class RewardModel(nn.Module):
 
     def save(self, folder: Path, weights: Mapping[str, Tensor]) -> None:
         """Writes `weights`, the whole parameters, since under ZeRO-3 this module holds only parts of them."""
-        gathered = {name: weights[f"encoder.{name}"] for name, _ in self.encoder.named_parameters()}
+        gathered = {name: weights[f"encoder.{name}"].cpu() for name, _ in self.encoder.named_parameters()}
         self.encoder.save_pretrained(folder, state_dict=self.encoder.state_dict() | gathered)
-        save_file({"weight": weights["head.weight"]}, folder / _HEAD_FILE)
+        save_file({"weight": weights["head.weight"].cpu()}, folder / _HEAD_FILE)
 
     def _layers(self) -> nn.ModuleList:
         return next(module for module in self.encoder.modules() if isinstance(module, nn.ModuleList))

@@ -8,7 +8,11 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Weights = Mapping[str, "Tensor"]
-"""A transformers model's parameters by name, in fp32 on the CPU. Tied ones appear once."""
+"""A transformers model's parameters by name, on any device. Tied ones appear once.
+
+A trainer's hold only what it trains, and the rest is the base model's. For a LoRA layer they hold `NAME.lora_A.weight`
+and `NAME.lora_B.weight`, whose product is added to `NAME.weight`.
+"""
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,7 @@ class RunFolder:
                     with suppress(OSError):
                         os.link(file, partial / file.name)
                 if file.name != SELECTION_FILE and not (partial / file.name).exists():
-                    shutil.copyfile(file, partial / file.name)
+                    (shutil.copytree if file.is_dir() else shutil.copyfile)(file, partial / file.name)
             save_decoding(card, partial)
         (self.model / SELECTION_FILE).unlink(missing_ok=True)
 

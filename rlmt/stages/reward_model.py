@@ -80,13 +80,13 @@ class RewardModelStage(Stage):
     def model_size(self) -> ModelSize:
         return model_size(locate_model(self.settings.encoder))
 
-    def build(self, device: torch.device, dtype: torch.dtype, recompute_layers: bool) -> RewardModel:
+    def build(self, dtype: torch.dtype, recompute_layers: bool) -> RewardModel:
         settings = self.settings
         model = RewardModel.untrained(locate_model(settings.encoder), settings.layers, settings.frozen_layers, dtype)
         add_rows(model.encoder, self._new_rows)
         if recompute_layers:
             model.encoder.gradient_checkpointing_enable({"use_reentrant": False})
-        return model.to(device)
+        return model
 
     def start(self, trainer: Trainer, workers: Workers) -> Selector:
         return _AccuracySelector(self, trainer, workers.progress)

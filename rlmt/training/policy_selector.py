@@ -5,15 +5,18 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors import safe_open
+from safetensors.torch import save_file
 
 from rlmt import __version__
 from rlmt.common.files import atomic_file
 from rlmt.common.progress import Progress
 from rlmt.evaluation.dev_set import DevSet, as_scored
+from rlmt.models.adapters import DOWN, UP, saved_adapters
 from rlmt.models.card import Card
-from rlmt.models.loading import load_family, save_translator
+from rlmt.models.loading import FILE_BYTES, map_model, save_translator
 from rlmt.models.types import Weights
+from rlmt.models.weights import LazyWeights, in_buckets
 from rlmt.preferences.records import digest
 from rlmt.training.folder import StageFolder, read_selection
 from rlmt.training.protocols import Metrics
@@ -60,7 +63,7 @@ class PolicySelector(Selector):
             self._base = as_scored(self._base, selection["start"])
             return
         self._progress.note(f"{self._folder.name}: scoring the base model and step {selection['step']} again")
-        base = self._competitor(_saved_weights(self._base))
+        base = self._competitor({})
         self._base = as_scored(self._base, base.scores)
         selected = self._competitor(_saved_weights(self._base.at(self._folder.model)))
         step, best = (selection["step"], selected) if self._beats(selected.scores, base.scores) else (0, base)
@@ -86,23 +89,36 @@ class PolicySelector(Selector):
 
 
 def _saved_weights(card: Card) -> Weights:
-    return {name: value.detach() for name, value in load_family(card, torch.device("cpu")).model.named_parameters()}
+    stored = dict(map_model(card).named_parameters())
+    return saved_adapters(card.folder) or LazyWeights(stored, lambda name: stored[name].detach().float())
 
 
-def _keep_recent(folder: Path, step: int, weights: Weights, count: int) -> list[Path]:
-    """Stores the weights, so that they outlast an interruption, and returns the files of the last `count`."""
+def _keep_recent(folder: Path, step: int, weights: Weights, count: int) -> list[Weights]:
+    """Stores the weights, so that they outlast an interruption, and returns the last `count`, newest first."""
     folder.mkdir(exist_ok=True)
-    with atomic_file(folder / f"step-{step:09}.safetensors") as unfinished:
-        save_file(dict(weights), unfinished)
-    files = sorted(folder.glob("step-*.safetensors"))
-    for older in files[:-count]:
+    for index, bucket in enumerate(in_buckets(weights, FILE_BYTES)):
+        with atomic_file(folder / f"step-{step:09}.{index}.safetensors") as unfinished:
+            save_file(bucket, unfinished)
+    steps = sorted({file.name.partition(".")[0] for file in folder.glob("step-*.safetensors")}, reverse=True)
+    for older in (file for name in steps[count:] for file in folder.glob(f"{name}.*")):
         older.unlink()
-    return files[-count:]
+
+    def stored(name: str) -> Weights:
+        files = [safe_open(path, "pt") for path in sorted(folder.glob(f"{name}.*safetensors"), reverse=True)]
+        homes = {key: file for file in files for key in file.keys()}  # noqa: SIM118
+        return LazyWeights(filter(homes.__contains__, weights), lambda key: homes[key].get_tensor(key))
+
+    # Earlier releases stored adapters merged, which cannot be averaged with these.
+    return [each for each in map(stored, steps[:count]) if len(each) == len(weights)]
 
 
-def _mean(files: list[Path]) -> Weights:
-    sums: dict[str, torch.Tensor] = {}
-    for file in files:
-        for name, tensor in load_file(file).items():
-            sums[name] = tensor + sums.get(name, 0)
-    return {name: tensor / len(files) for name, tensor in sums.items()}
+def _mean(several: list[Weights]) -> Weights:
+    """Averages weights. The mean of adapters is one adapter, with the sum of their ranks."""
+
+    def fetch(name: str) -> torch.Tensor:
+        tensors = [weights[name] for weights in several]
+        if name.endswith(DOWN):
+            return torch.cat(tensors)
+        return (torch.cat(tensors, dim=1) if name.endswith(UP) else sum(tensors[1:], tensors[0])) / len(tensors)
+
+    return LazyWeights(several[0], fetch)

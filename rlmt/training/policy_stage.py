@@ -11,7 +11,7 @@ from rlmt.evaluation.dev_set import DevSet
 from rlmt.models.adapters import choose_trainable
 from rlmt.models.codec import Codec
 from rlmt.models.family import Family
-from rlmt.models.loading import load_family
+from rlmt.models.loading import map_family
 from rlmt.models.policy import Policy
 from rlmt.models.rates import weight_sizes
 from rlmt.models.size import ModelSize, model_size
@@ -34,10 +34,10 @@ class PolicyStage(Stage):
         self.dev = DevSet(context.dev, settings.metric, context.tunes_length_penalty)
 
     def model_size(self) -> ModelSize:
-        return model_size(self.base.folder, self.settings.lora.rank if self.settings.lora else None)
+        return model_size(self.base.folder, self.settings)
 
-    def build(self, device: torch.device, dtype: torch.dtype, recompute_layers: bool) -> Policy:
-        family = load_family(self.base, device)
+    def build(self, dtype: torch.dtype, recompute_layers: bool) -> Policy:
+        family = map_family(self.base)
         family.recompute_layers = recompute_layers
         choose_trainable(family, self.settings)
         policy = self.make_policy(family, dtype)

@@ -86,7 +86,7 @@ class Trainer(Protocol):
         """Gives one result per item, from `work(model, micro_batch)` without gradients. `work` must pickle."""
 
     def weights(self) -> Weights:
-        """Gathers the whole parameters, which stay valid until the next update."""
+        """Gives the whole parameters in fp32, each gathered when it is read. They are valid until the next update."""
 
     def save(self, folder: Path) -> None:
         """Writes parameters and optimizer state, in a form that any number of ranks can load."""

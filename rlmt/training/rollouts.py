@@ -50,10 +50,8 @@ class Rollouts:
         self._metrics: Metrics = defaultdict(float)
 
     def weights(self) -> Weights:
-        """Gives the policy's current weights, as those of a plain transformers model."""
+        """Gives the current values of what the policy trains."""
         if self._gathered is None or self._gathered[0] != self.trainer.updates:
-            # The old ones go first, as they can be a whole copy of the model.
-            self._gathered = self._loaded = None
             self._gathered = self.trainer.updates, translator_weights(self.trainer.weights(), self.trainer.module)
         return self._gathered[1]
 

@@ -17,7 +17,7 @@ from rlmt.training.protocols import Metrics, Trainer, Update, Workers
 from rlmt.training.selector import Selector
 
 if TYPE_CHECKING:
-    from torch import Tensor, device, dtype, nn
+    from torch import Tensor, dtype, nn
 
     from rlmt.models.size import ModelSize
 
@@ -64,8 +64,8 @@ class Stage(ABC):
         """Sizes the model without loading it, so that memory can be planned."""
 
     @abstractmethod
-    def build(self, device: "device", dtype: "dtype", recompute_layers: bool) -> "nn.Module":
-        """Makes the module to train, in fp32. `dtype` is for its own autocast.
+    def build(self, dtype: "dtype", recompute_layers: bool) -> "nn.Module":
+        """Makes the module to train, on the CPU, from where the trainer places it. `dtype` is for its own autocast.
 
         The module's optional `rate_factors` scale the learning rate of parameters by the start of their names.
         """

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,10 +13,11 @@ from rlmt.decoding.decoder import Decoder
 from rlmt.decoding.dual import DualDecoder
 from rlmt.decoding.engine import Engine
 from rlmt.decoding.request import Hypothesis, Request
+from rlmt.models.adapters import merged, rounded_names
 from rlmt.models.card import Card
 from rlmt.models.codec import Codec
 from rlmt.models.frozen import FrozenModel
-from rlmt.models.loading import load_family
+from rlmt.models.loading import load_family, map_model
 from rlmt.models.types import Weights
 from rlmt.text.alignment import Attention
 
@@ -33,27 +35,40 @@ class Candidate(Hypothesis):
     """Whether the model itself wrote each placeholder once. If not, its place in `text` is a guess."""
 
 
-def _own_decoder(codec: Codec, precision: str) -> Engine:
+def own_decoder(codec: Codec, precision: str, rows: int | None = None) -> Engine:
     reuse_freed_memory()
     device = default_device()
-    model = FrozenModel(load_family(codec.card, device), compute_dtype(precision, device))
+    dtype = compute_dtype(precision, device)
+    model = FrozenModel(load_family(codec.card, device, dtype), dtype)
     return_freed_memory()
-    return DualDecoder(Decoder(model)) if device.type == "cpu" and torch.get_num_threads() > 1 else Decoder(model)
+    decoder = Decoder(model, rows)
+    return DualDecoder(decoder) if device.type == "cpu" and torch.get_num_threads() > 1 else decoder
 
 
 class Translator:
     """A model's codec and decoder. Rollout actors use it directly, and `TextTranslator` for whole texts."""
 
     def __init__(
-        self, card: Card, precision: str = "auto", engine: Callable[[Codec, str], Engine] = _own_decoder
+        self, card: Card, precision: str = "auto", engine: Callable[[Codec, str], Engine] = own_decoder
     ) -> None:
-        self.card, self.codec = card, Codec(card)
+        self.card, self.codec, self._precision = card, Codec(card), precision
         self.decoder = engine(self.codec, precision)
         self._phrases: dict[str, str] = {}
 
     def load(self, weights: Weights) -> None:
-        self.decoder.load(weights)
+        """Decodes from now on with `weights`, and with the card's model for all that they leave out."""
+        self.decoder.load(merged(self._base, weights))
         self._phrases = {}
+
+    @property
+    def bf16_names(self) -> set[str]:
+        """Names the weights that `load` may as well be given in bf16."""
+        is_bf16 = compute_dtype(self._precision, default_device()) == torch.bfloat16
+        return rounded_names(self._base) if is_bf16 else set()
+
+    @cached_property
+    def _base(self) -> Any:
+        return map_model(self.card)
 
     def candidates(
         self, sentences: Sequence[str], search: Search, seeds: Sequence[Seed] | None = None
