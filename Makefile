@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: setup demo test test-slow test-cluster test-gpu lint bench bench-gpu comet
+.PHONY: setup demo test test-slow test-cluster test-gpu test-cuda lint bench bench-gpu comet
 
 setup: .venv/dev.installed
 
@@ -18,8 +18,13 @@ test-slow: .venv/dev.installed
 test-cluster: .venv/dev.installed
 	$(BIN)/pytest -m cluster
 
-# Needs no setup, so that it runs wherever torch and transformers are.
-test-gpu:
+# It uses $(PYTHON) as it is, since `make setup` might replace a torch that suits the GPU.
+test-gpu: test-cuda
+	$(PYTHON) -m rlmt check --family t5
+	$(PYTHON) -m rlmt check --family llama
+
+# Needs only torch, transformers and pytest.
+test-cuda:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'no GPU'"
 	$(PYTHON) -m pytest tests/decoding/test_decoding.py tests/models/test_scoring.py tests/losses
 

@@ -1,8 +1,6 @@
 """Runs a stage's loop on Ray Train's workers, and restarts them from the last checkpoint if one dies."""
 
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 
 import ray
 
@@ -13,6 +11,7 @@ from actors.reaper import reaped_folder
 from actors.zero import EngineOptions
 from rlmt.common.errors import UserError
 from rlmt.common.remote import fetch
+from rlmt.common.threads import in_background
 from rlmt.training.protocols import Workers
 from rlmt.training.stage import Stage
 
@@ -59,7 +58,7 @@ def _fit(
             run_config=RunConfig(name=name, storage_path=scratch, logging_config=LoggingConfig(log_level="CRITICAL")),
         )
         # Off the main thread, Ray Train leaves Ctrl-C to us; its own handler exits with status 0.
-        fitting = _in_background(trainer.fit)
+        fitting = in_background(trainer.fit)
         while wait([fitting], timeout=0.25).not_done:
             progress.relay()
     progress.relay()
@@ -67,17 +66,3 @@ def _fit(
         return error.worker_failures
     fitting.result()
     return {}
-
-
-def _in_background(work: Callable[[], object]) -> Future[object]:
-    """Runs `work` in a daemon thread. An executor's thread would keep the process from exiting."""
-    future: Future[object] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future

@@ -13,6 +13,7 @@ from rlmt.common.imports import prepare_imports
 
 COMMANDS = {
     "demo": "tune, evaluate and query a real model on the built-in sample",
+    "check": "test every role on this machine or cluster, with a tiny model",
     "train": "run a config's stages; the same command again resumes",
     "translate": "translate text, one line out per line in",
     "evaluate": "score models or files of translations on a corpus; the first is the baseline",
