@@ -75,4 +75,4 @@ def save_family(kind, tmp_path):
 def plain_model(folder):
     is_seq2seq = transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder
     auto = transformers.AutoModelForSeq2SeqLM if is_seq2seq else transformers.AutoModelForCausalLM
-    return auto.from_pretrained(folder, dtype=torch.float32)
+    return auto.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")

@@ -36,7 +36,7 @@ def _untrained(kind, vocabulary):
     else:
         shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.1}
         if kind != "gpt2":
-            shape |= {"intermediate_size": 48, "num_key_value_heads": 2, "tie_word_embeddings": kind == "llama"}
+            shape |= {"intermediate_size": 48, "num_key_value_heads": 2, "tie_word_embeddings": kind != "qwen2"}
         text = "gemma3_text" if kind == "gemma3" else kind
         config = transformers.AutoConfig.for_model(text, **shape, **tokens, **_SETTINGS.get(text, {}))
         if kind == "gemma3":

@@ -39,12 +39,11 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _tokenizer(model: str) -> object:
     from rlmt.models.card import locate_model
+    from rlmt.models.tokenizer import load_tokenizer
 
     folder = locate_model(model)
-    from transformers import AutoTokenizer
-
     try:
-        return AutoTokenizer.from_pretrained(folder)
+        return load_tokenizer(folder)
     except (OSError, ValueError) as error:
         raise UserError(f"cannot load the tokenizer of {model}: {error}") from None
 

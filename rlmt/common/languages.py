@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Annotated
 
 import langcodes
+from langcodes.data_dicts import LANGUAGE_ALPHA3, LIKELY_SUBTAGS, MACROLANGUAGES
 from pydantic import AfterValidator
 
 from rlmt.common.errors import UserError
@@ -11,6 +12,9 @@ from rlmt.common.section import Section
 
 # Spaces do not mark words in these scripts, and sacreBLEU's word splitters for them need a download.
 _BY_CHARACTER = {"Jpan", "Kore", "Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Lana", "Yiii"}
+# Pairs of codes for one written language. Software says `no` for Bokmål. NLLB and FLORES have another variety of
+# Pashto, Quechua and Fula than the one that CLDR takes these macrolanguages to mean.
+_SYNONYMS = ({"no", "nb"}, {"ps", "pbt"}, {"qu", "quy"}, {"ff", "fuv"})
 
 
 def is_language(code: str) -> bool:
@@ -56,14 +60,25 @@ def english_name(code: str) -> str:
 
 def script(code: str) -> str:
     """Returns the ISO 15924 script that the language is usually written in, such as `Laoo`."""
-    return str(langcodes.get(code).maximize().script)
+    tag = langcodes.get(code)
+    # Of a variety that CLDR lacks, such as Mesopotamian Arabic, langcodes would say that it is in Latin letters.
+    if tag.language not in LIKELY_SUBTAGS and tag.language in MACROLANGUAGES:
+        tag = tag.update_dict({"language": MACROLANGUAGES[tag.language]})
+    written_in = str(tag.maximize().script)
+    # NLLB and FLORES call Korean's script Hangul, and CLDR Hangul with Han.
+    return "Kore" if written_in == "Hang" else written_in
 
 
 def same_language(first: str, second: str) -> bool:
     """Returns whether two valid codes name one language, whatever their scripts and regions."""
-    bases = {base_language(first), base_language(second)}
-    # Software says `no` and `nb` for the same written Norwegian.
-    return len(bases) == 1 or bases == {"no", "nb"}
+    are_synonyms = {langcodes.get(first).language, langcodes.get(second).language} in _SYNONYMS
+    return are_synonyms or base_language(first) == base_language(second)
+
+
+def _as_written(code: str) -> str:
+    """Returns the code's own three letters. langcodes would replace some by others, such as Twi's by Akan's."""
+    language = str(langcodes.get(code, normalize=False).language)
+    return LANGUAGE_ALPHA3.get(language, language)
 
 
 @lru_cache(maxsize=4096)
@@ -79,7 +94,7 @@ def closeness(first: str, second: str, any_region: bool = False) -> int:
     agreement = 3 if len(regions) == 1 else 2 if None in regions else int(any_region)
     if not agreement or script(first) != script(second):
         return 0
-    return 2 * agreement + (base_language(first) == base_language(second))
+    return 3 * agreement + (base_language(first) == base_language(second)) + (_as_written(first) == _as_written(second))
 
 
 def bleu_tokenizer(language: str) -> str:

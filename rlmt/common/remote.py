@@ -31,8 +31,11 @@ def local_path(location: str) -> Path:
     if scheme != "s3" or not bucket or "@" in bucket or "?" in rest or ".." in rest.split("/"):
         # The address is not repeated, since it may hold a key.
         raise UserError("the only addresses that work are s3://bucket/path, with keys and endpoint in the environment")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache.resolve() / _MIRRORS / scheme / rest
+    return cache_folder() / _MIRRORS / scheme / rest
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve()
 
 
 def address(path: Path) -> str | None:

@@ -1,18 +1,19 @@
 """Runs a transformers chat model on this machine."""
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
 from rlmt.common.errors import UserError
 from rlmt.config.preferences import Llm
 from rlmt.llm.answer import Answer, OnAnswer
 from rlmt.models.card import locate_model
+from rlmt.models.tokenizer import load_tokenizer
 
 
 def ask_local(settings: Llm, prompts: list[str], keep: OnAnswer) -> None:
     folder = locate_model(settings.model)
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left", trust_remote_code=False)
+        tokenizer = load_tokenizer(folder, padding_side="left", trust_remote_code=False)
         if not tokenizer.chat_template:
             raise ValueError("it has no chat template")
         model = AutoModelForCausalLM.from_pretrained(folder, trust_remote_code=False)

@@ -34,7 +34,11 @@ def choose_trainable(family: Family, settings: Tuning) -> None:
 
         transposed = any(isinstance(module, Conv1D) for module in model.modules())
         adapters = peft.LoraConfig(
-            r=settings.lora.rank, lora_alpha=settings.lora.alpha, target_modules="all-linear", fan_in_fan_out=transposed
+            r=settings.lora.rank,
+            lora_alpha=settings.lora.alpha,
+            target_modules="all-linear",
+            exclude_modules="|".join(rf"{name}(\..*)?" for name in family.unused) or None,
+            fan_in_fan_out=transposed,
         )
         peft.inject_adapter_in_model(adapters, model)
     if settings.freeze_embeddings:

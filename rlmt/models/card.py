@@ -1,7 +1,7 @@
 """Finds a model, and what it needs to translate. Imports no torch, so that mistakes are reported at once."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -12,18 +12,22 @@ from pydantic import ValidationError
 from rlmt.common.errors import UserError
 from rlmt.common.files import read_json, read_record, write_record
 from rlmt.common.languages import LanguagePair, language_pair
-from rlmt.common.remote import fetch, local_path
+from rlmt.common.remote import address, fetch, local_path
 from rlmt.common.section import Section
 from rlmt.common.validation import first_problem
 from rlmt.config.search import Search
 from rlmt.models.codec import Codec
 from rlmt.models.families import ENCODER_DECODERS
 from rlmt.models.framing import default_prompt
+from rlmt.models.merging import ADAPTER_CONFIG, SMALL_FILES, merged_model
+from rlmt.models.support import require_supported
 
 CARD_FILE = "rlmt.json"
 CARD_FORMAT = 1
 _STORED = {"languages", "prompt", "search"}
-_SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt", "*.jinja"]
+# Many repositories hold the same weights in several formats.
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 
 
 class Card(Section):
@@ -36,6 +40,7 @@ class Card(Section):
     """What the model reads; `{text}` stands for the source."""
     search: Search = Search()
     hub_name: str | None = None
+    """What each node gets a copy of its own from: a name on the hub, or a folder of adapters."""
     trust_remote_code: bool = False
 
     def local_folder(self) -> Path:
@@ -61,13 +66,9 @@ def trusts_remote_code() -> bool:
 
 def open_model(name: str | Path, source: str | None = None, target: str | None = None) -> Card:
     """Returns the card of a run folder, a model folder or a hub name. A tuned model knows its languages."""
-    folder = locate_model(name)
-    config, card = read_json(folder / "config.json"), _read_card(folder)
-    trusted = trusts_remote_code()
-    kind = str(config.get("model_type"))
-    is_causal = any(each.endswith(("ForCausalLM", "LMHeadModel")) for each in config.get("architectures") or [])
-    if kind not in ENCODER_DECODERS and not is_causal:
-        raise UserError(f"{name} is a '{kind}' model; rlmt takes {', '.join(ENCODER_DECODERS)} and decoder-only models")
+    folder, trusted = _locate_translator(name), trusts_remote_code()
+    kind, card = read_json(folder / "config.json")["model_type"], _read_card(folder)
+    is_causal = kind not in ENCODER_DECODERS
     if card is not None:
         source, target = source or card.languages.source, target or card.languages.target
     if source is None or target is None:
@@ -75,43 +76,80 @@ def open_model(name: str | Path, source: str | None = None, target: str | None =
     languages = language_pair(source, target)
     if card is None or card.languages != languages:
         card = Card(folder=folder, languages=languages, prompt="{text}", trust_remote_code=trusted)
-        is_chat = is_causal and bool(Codec(card).tokenizer.chat_template)
+        prompt = default_prompt(kind, languages, folder, Codec(card).tokenizer.chat_template if is_causal else None)
         search = Search(candidates=1) if is_causal else Search()
-        card = card.model_copy(update={"prompt": default_prompt(kind, languages, is_chat), "search": search})
+        card = card.model_copy(update={"prompt": prompt, "search": search})
         if kind in ENCODER_DECODERS and ENCODER_DECODERS[kind].language_tags:
             Codec(card).framing  # noqa: B018 (refuses a language that the model lacks)
-    hub_name = None if local_path(str(name)).exists() else str(name)
+    path = local_path(str(name))
+    is_merged = path.exists() and folder not in (path.resolve(), (path / "model").resolve())
+    hub_name = (address(path) or str(path.resolve())) if is_merged else None if path.exists() else str(name)
     return card.model_copy(update={"hub_name": hub_name, "trust_remote_code": trusted})
 
 
 def open_models(names: Sequence[str], source: str | None, target: str | None) -> list[Card]:
     """Opens models that are to be compared. The first that knows its languages gives them to all."""
-    for card in filter(None, (_read_card(locate_model(name)) for name in names)):
+    for card in filter(None, (_read_card(_locate_translator(name)) for name in names)):
         source, target = source or card.languages.source, target or card.languages.target
     return [open_model(name, source, target) for name in names]
 
 
-def locate_model(name: str | Path) -> Path:
-    """Returns the transformers folder that `name` stands for, downloaded if need be."""
+def _locate_translator(name: str | Path) -> Path:
+    return locate_model(name, lambda folder: require_supported(str(name), folder, trusts_remote_code()))
+
+
+def locate_model(name: str | Path, check: Callable[[Path], object] = lambda _: None) -> Path:
+    """Returns the transformers folder that `name` stands for, downloaded if need be, and with any adapters merged.
+
+    `check` can refuse the model. It gets a folder with config.json, before the hub is asked for the weights.
+    """
+    folder, adapters = _find(name, check), []
+    while _holds_adapters(folder):
+        adapters.append(folder)
+        base = read_json(settings := folder / ADAPTER_CONFIG).get("base_model_name_or_path")
+        try:
+            if not base or not isinstance(base, str) or (folder := _find(base, check)) in adapters:
+                raise UserError("it names no base model")
+        except UserError as error:
+            raise UserError(f"{settings}: base_model_name_or_path: {error}") from None
+    for each in reversed(adapters):
+        folder = merged_model(each, folder, trusts_remote_code())
+    return folder
+
+
+def _holds_adapters(folder: Path) -> bool:
+    return (folder / ADAPTER_CONFIG).is_file() and not any(file for each in _WEIGHTS for file in folder.glob(each))
+
+
+def _find(name: str | Path, check: Callable[[Path], object]) -> Path:
+    """Returns the folder of a model, or of adapters."""
     path = local_path(str(name))
     for folder in (path, path / "model"):
-        if fetch(folder / "config.json").is_file():
-            return fetch(folder).resolve()
+        if any(fetch(folder / file).is_file() for file in ("config.json", ADAPTER_CONFIG)):
+            if not _holds_adapters(fetch(folder)):
+                check(folder)
+            return folder.resolve()
     if path.exists():
-        raise UserError(f"{name} holds no model: it has neither config.json nor model/config.json")
+        raise UserError(f"{name} holds no model: it has no config.json, model/config.json or {ADAPTER_CONFIG}")
     if path.is_absolute() or len(path.parts) > 2 or str(name).startswith("."):
         raise UserError(f"model '{name}': no such folder")
+    folder = _download(str(name))
+    has_adapters = (folder / ADAPTER_CONFIG).is_file()
+    if (folder / "config.json").is_file():
+        check(folder)
+    for weights in _WEIGHTS + _ADAPTER_WEIGHTS * has_adapters:
+        if any((folder := _download(str(name), weights)).glob(weights)):
+            return folder
+    raise UserError(f"model '{name}' on the Hugging Face Hub has no PyTorch weights")
+
+
+def _download(name: str, *weights: str) -> Path:
+    patterns = [*SMALL_FILES, *weights, *(["*.py"] if trusts_remote_code() else [])]
     try:
-        # Many repositories hold the same weights in several formats.
-        for weights in ("model*.safetensors", "pytorch_model*.bin"):
-            patterns = [*_SMALL_FILES, weights, *(["*.py"] if trusts_remote_code() else [])]
-            folder = Path(huggingface_hub.snapshot_download(str(name), allow_patterns=patterns, ignore_patterns="*/*"))
-            if any(folder.glob(weights)):
-                return folder
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*"))
     except (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError) as error:
         reason = str(error).strip().splitlines()[0]
         raise UserError(f"model '{name}' is not a folder, and the Hugging Face Hub did not give it: {reason}") from None
-    raise UserError(f"model '{name}' on the Hugging Face Hub has no PyTorch weights")
 
 
 def _read_card(folder: Path) -> Card | None:

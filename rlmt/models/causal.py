@@ -22,7 +22,7 @@ def _attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    mask: None,
+    attention_mask: None,
     *,
     layout: Any,
     scaling: float | None = None,
@@ -42,10 +42,9 @@ transformers.AttentionInterface.register("rlmt", _attention)
 
 
 def _logit_scale(config: Any) -> float:
-    """Returns what the model multiplies its logits by. Granite's setting divides, and Cohere's multiplies."""
-    if config.model_type.startswith("granite"):
-        return 1 / getattr(config, "logits_scaling", 1.0)
-    return getattr(config, "logit_scale", None) or 1.0
+    """Returns what the model multiplies its logits by. Only Granite's setting divides."""
+    scale = getattr(config, "logit_scale", None) or getattr(config, "logits_scaling", None) or 1.0
+    return 1 / scale if config.model_type.startswith("granite") else scale
 
 
 class Causal(Family):

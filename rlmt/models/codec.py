@@ -11,6 +11,7 @@ from rlmt.common.errors import UserError
 from rlmt.common.files import read_json
 from rlmt.models.families import ENCODER_DECODERS
 from rlmt.models.framing import Framing, frame
+from rlmt.models.tokenizer import load_tokenizer, side_tokenizers
 from rlmt.text.forms import restore_orthography
 from rlmt.text.masking import Masker
 from rlmt.text.spelling import LOST, Speller
@@ -36,14 +37,17 @@ class Codec:
 
     @cached_property
     def tokenizer(self) -> Any:
-        from transformers import AutoTokenizer
-
         try:
-            return AutoTokenizer.from_pretrained(
-                self.card.local_folder(), trust_remote_code=self.card.trust_remote_code
-            )
+            return load_tokenizer(self.card.local_folder(), trust_remote_code=self.card.trust_remote_code)
         except (OSError, TypeError, ValueError) as error:
             raise UserError(f"{self.card.folder}: its tokenizer does not load: {error}") from None
+
+    @cached_property
+    def readers(self) -> dict[str, Any]:
+        """The tokenizer that knows what the ids of each side, `text` and `text_target`, stand for."""
+        return dict(
+            zip(("text", "text_target"), side_tokenizers(self.tokenizer, self.card.local_folder()), strict=True)
+        )
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -97,34 +101,49 @@ class Codec:
 
     def decode(self, outputs: Sequence[Sequence[int]]) -> list[str]:
         """Returns the model's own words, with whatever was masked still masked, and no unknown token."""
-        texts = self.tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        # Not every tokenizer marks the end of a turn as special.
+        outputs = [[token for token in ids if token != self.framing.specials.ends[0]] for ids in outputs]
+        reader = self.readers["text_target"]
+        texts = reader.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         texts = [self._spelled(ids, text) for ids, text in zip(outputs, texts, strict=False)]
+        if self._ends_with_line:
+            texts = [text.partition("\n")[0] for text in texts]
         return [restore_orthography(" ".join(text.split()), self.card.languages.target) for text in texts]
 
     @cached_property
+    def _ends_with_line(self) -> bool:
+        """Whether a newline ends a translation. Its token can also hold the last full stop, or what comes next."""
+        return "\n" in self.readers["text_target"].decode(list(self.framing.specials.ends))
+
+    @property
     def unknown(self) -> int | None:
-        """The id that stands for what the tokenizer lacks. Byte-level ones have none, or reuse their end token."""
-        token = self.tokenizer.unk_token_id
-        return None if token in self.framing.specials.ends else token
+        """The target's id for what the tokenizer lacks. Byte-level ones have none, or reuse their end token."""
+        return self._unknowns["text_target"]
+
+    @cached_property
+    def _unknowns(self) -> dict[str, int | None]:
+        is_end = self.readers["text_target"].unk_token_id in self.framing.specials.ends
+        return {side: None if is_end else reader.unk_token_id for side, reader in self.readers.items()}
 
     def lacks(self, character: str, side: str = "text_target") -> bool:
         # Doubled, as SentencePiece passes an unknown character on to Marian's vocabulary only if it stands alone.
-        return self.unknown in self._tokenize(side, [2 * character])[0]
+        return self._unknowns[side] in self._tokenize(side, [2 * character])[0]
 
     def has_unknown(self, source: Sequence[int], *targets: Sequence[int]) -> bool:
         """Returns whether an encoded source, apart from its prompt, or any of its targets has the unknown token."""
-        return source.count(self.unknown) > self._unknown_in_prompt or any(self.unknown in ids for ids in targets)
+        in_source = source.count(self._unknowns["text"]) > self._unknown_in_prompt
+        return in_source or any(self.unknown in ids for ids in targets)
 
     @cached_property
     def _unknown_in_prompt(self) -> int:
-        return sum(token == self.unknown for token in self.encode_sources([""])[0])
+        return sum(token == self._unknowns["text"] for token in self.encode_sources([""])[0])
 
     def _spelled(self, ids: Sequence[int], text: str) -> str:
         """Returns the text of `ids`, with the letter that each unknown token stands for, or else with U+FFFD."""
         if self.unknown in ids:
-            runs = groupby(ids, lambda token: token == self.unknown)
-            pieces = [[LOST] if lost else self.tokenizer.convert_ids_to_tokens([*run], True) for lost, run in runs]
-            text = self.tokenizer.convert_tokens_to_string([*filter(None, chain(*pieces))])
+            reader, runs = self.readers["text_target"], groupby(ids, lambda token: token == self.unknown)
+            pieces = [[LOST] if lost else reader.convert_ids_to_tokens([*run], True) for lost, run in runs]
+            text = reader.convert_tokens_to_string([*filter(None, chain(*pieces))])
         elif self._added.isdisjoint(text):
             return text
         return self._speller.restore(text)
@@ -143,9 +162,9 @@ class Codec:
         starts = (start for start in reversed(range(len(source))) if list(source[start : start + len(own)]) == own)
         return next((slice(start, start + len(own)) for start in starts), None)
 
-    def token_lengths(self, ids: Sequence[int]) -> list[int]:
+    def token_lengths(self, ids: Sequence[int], side: str = "text_target") -> list[int]:
         """Counts each token's characters, without spaces. Not every tokenizer can give offsets."""
-        pieces, unknown = self.tokenizer.convert_ids_to_tokens(list(ids)), self.tokenizer.unk_token
+        pieces, unknown = self.readers[side].convert_ids_to_tokens(list(ids)), self.tokenizer.unk_token
         silent = {self.tokenizer.eos_token, self.tokenizer.pad_token}
         return [0 if piece in silent else 1 if piece == unknown else len((piece or "").strip("▁")) for piece in pieces]
 

@@ -1,5 +1,6 @@
 """Writes a model's search and language tags where transformers' `generate` and tokenizers look for them."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ def save_decoding(card: Card, folder: Path) -> None:
     import transformers
 
     codec = Codec(card)
-    specials, padding = codec.framing.specials, codec.tokenizer.pad_token_id
+    specials, padding = codec.framing.specials, codec.readers["text_target"].pad_token_id
     transformers.GenerationConfig(
         **dict(zip(("decoder_start_token_id", "forced_bos_token_id"), specials.prefix, strict=False)),
         eos_token_id=list(specials.ends),
@@ -36,6 +37,9 @@ def save_tokenizer(codec: Codec, folder: Path) -> None:
         tokenizer.src_lang, tokenizer.tgt_lang = (tag.strip("_") for tag in codec.framing.tags)
         tokenizer.init_kwargs |= {"src_lang": tokenizer.src_lang, "tgt_lang": tokenizer.tgt_lang}
     tokenizer.save_pretrained(folder)
+    # vLLM opens a multimodal model only with its processor's settings.
+    for file in codec.card.local_folder().glob("*processor_config.json"):
+        shutil.copyfile(file, folder / file.name)
 
 
 def suppressed_tokens(codec: Codec) -> list[int]:

@@ -125,6 +125,6 @@ class Translator:
         if own is None or (matrices := self.decoder.attention(source, outputs)) is None:
             return None
         return [
-            Attention(matrix[:, own], lengths(output), lengths(source[own]))
+            Attention(matrix[:, own], lengths(output), lengths(source[own], "text"))
             for matrix, output in zip(matrices, outputs, strict=True)
         ]

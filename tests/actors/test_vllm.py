@@ -21,8 +21,15 @@ def test_rollouts_follow_the_trainer():
 
 
 @pytest.mark.slow
-def test_comet_works_beside_vllm():
-    tests = "tests/rewards/test_comet.py::test_scores_are_those_of_predict"
+@pytest.mark.parametrize(
+    "tests",
+    [
+        "tests/rewards/test_comet.py::test_scores_are_those_of_predict",
+        "tests/models/test_framing.py::test_mistrals_tokenizer_does_not_depend_on_what_is_installed",
+    ],
+    ids=["comet", "mistral"],
+)
+def test_what_vllm_installs_breaks_nothing(tests):
     program = f"import vllm, pytest; raise SystemExit(pytest.main(['-q', '{tests}']))"
     subprocess.run([PYTHON, "-c", program], cwd=ROOT, check=True, timeout=900)
 

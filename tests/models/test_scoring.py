@@ -41,6 +41,10 @@ def padded_scores(model, groups, temperature):
 @pytest.mark.parametrize(("temperature", "recompute"), [(1.0, False), (0.7, True)])
 def test_logprobs_and_gradients_equal_transformers(family, oracle, groups, temperature, recompute):
     family.recompute_layers = recompute
+    assert_scores_equal_transformers(family, oracle, groups, temperature)
+
+
+def assert_scores_equal_transformers(family, oracle, groups, temperature):
     ours = Policy(family, torch.float32)(groups, temperature)[:2]
     theirs = padded_scores(oracle, groups, temperature)
     torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-5)

@@ -1,7 +1,5 @@
 """Every family, from its folder through each stage and back into plain transformers."""
 
-import copy
-
 import pytest
 import torch
 import transformers
@@ -27,7 +25,8 @@ SOURCE, TARGET = "a b c", "k l m"
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     folders = {
-        kind: tiny.save(kind, tmp_path_factory.mktemp(kind)) for kind in ("t5", "flan", "llama", "qwen2", "gpt2")
+        kind: tiny.save(kind, tmp_path_factory.mktemp(kind))
+        for kind in ("t5", "flan", "llama", "qwen2", "gpt2", "gemma2", "gemma3")
     }
     folders["marian"] = tmp_path_factory.mktemp("marian")
     shape = Scratch(vocabulary=96, layers=2, width=32, heads=4, feed_forward=48)
@@ -94,7 +93,9 @@ def test_a_language_that_the_model_lacks_is_refused(models, name, target):
         open_model(models[name], "en", target)
 
 
-@pytest.mark.parametrize("name", ["t5", "flan", "marian", "nllb", "mbart50", "llama", "qwen2", "gpt2"])
+@pytest.mark.parametrize(
+    "name", ["t5", "flan", "marian", "nllb", "mbart50", "llama", "qwen2", "gpt2", "gemma2", "gemma3"]
+)
 @pytest.mark.parametrize(
     ("stage_name", "settings"),
     [
@@ -122,15 +123,7 @@ def test_a_tuned_model_loads_in_plain_transformers(models, tmp_path, name, stage
     assert tied == [name not in ("flan", "qwen2")] * 2
     embeddings_kept = torch.equal(start.get_output_embeddings().weight, result.get_output_embeddings().weight)
     assert embeddings_kept == (stage_name != "ppo")
-
-
-def test_a_model_that_scales_its_logits_is_refused(models, tmp_path):
-    shape = copy.deepcopy(transformers.AutoConfig.from_pretrained(models["llama"]).to_diff_dict())
-    config = transformers.GraniteConfig(**{key: shape[key] for key in shape if key != "model_type"}, logits_scaling=4)
-    transformers.GraniteForCausalLM(config).save_pretrained(tmp_path)
-    transformers.AutoTokenizer.from_pretrained(models["llama"]).save_pretrained(tmp_path)
-    with pytest.raises(UserError, match="granite"):
-        Translator(open_model(tmp_path, "en", "de"))
+    assert not any(each.requires_grad for name, each in policy.named_parameters() if "vision" in name)
 
 
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"])
