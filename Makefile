@@ -26,7 +26,7 @@ test-gpu: test-cuda
 # Needs only torch, transformers and pytest.
 test-cuda:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'no GPU'"
-	$(PYTHON) -m pytest tests/decoding/test_decoding.py tests/models/test_scoring.py tests/losses
+	$(PYTHON) -m pytest tests/decoding tests/models/test_scoring.py tests/losses
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -16,6 +16,8 @@ from rlmt.models.types import Weights
 # oneDNN lays the weights out for this batch size. Other sizes work, a little more slowly.
 _TYPICAL_ROWS = 256
 _ZERO_POINT = 128
+# A GPU's fast kernels need rows of a multiple of this many outputs, which Marian's and NLLB's vocabularies are not.
+_ALIGNMENT = 8
 
 
 def _largest_in_rows(values: Tensor) -> Tensor:
@@ -47,10 +49,14 @@ class _FrozenLinear(nn.Module):
         self._dtype, self._device = dtype, linear.weight.device
         self._prepacked = uses_onednn(dtype, self._device)
         self._bias: Tensor | None = None
+        self._spare = -linear.out_features % _ALIGNMENT
         for name, parameter in linear.named_parameters():
             self.set(name, parameter.detach())
 
     def set(self, name: str, values: Tensor) -> None:
+        if self._spare:
+            values = torch.cat([values, values.new_zeros(self._spare, *values.shape[1:])])
+        # A CUDA graph reads the weights where they were when it was captured.
         held = None if self._prepacked else getattr(self, f"_{name}", None)
         values = values.to(self._device, self._dtype, copy=True) if held is None else held.copy_(values)
         if name == "bias":
@@ -60,6 +66,10 @@ class _FrozenLinear(nn.Module):
             self._int8: tuple[Tensor, Tensor, Tensor] | None = None
 
     def forward(self, inputs: Tensor) -> Tensor:
+        outputs = self._multiply(inputs)
+        return outputs[..., : -self._spare] if self._spare else outputs
+
+    def _multiply(self, inputs: Tensor) -> Tensor:
         if quantizer := getattr(_thread, "quantizer", None):
             return self._in_int8(*quantizer(inputs))
         inputs = inputs.to(self._dtype)

@@ -1,3 +1,4 @@
+import copy
 import math
 from collections import Counter
 
@@ -5,15 +6,16 @@ import pytest
 import torch
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
-from rlmt.common.hardware import has_int8
+from rlmt.common.hardware import default_device, has_int8
 from rlmt.decoding.decoder import Decoder
 from rlmt.decoding.dense import DenseCache
 from rlmt.decoding.dual import DualDecoder
 from rlmt.decoding.request import Request
 from rlmt.decoding.sparse import SparseCache
 from rlmt.decoding.vocabulary import top_tokens
+from rlmt.models.families import family_of
 from rlmt.models.frozen import FrozenModel
-from tests import oracles
+from tests import oracles, tiny
 from tests.decoding.search import Search
 from tests.tiny import END
 
@@ -144,6 +146,14 @@ def test_top_tokens_equal_a_full_sort(vocabulary, count):
     logprobs, tokens = top_tokens(logits, count, 0.8)
     assert torch.equal(tokens, expected.indices)
     torch.testing.assert_close(logprobs, expected.values)
+
+
+def test_a_vocabulary_of_an_odd_size_gives_the_same_beams(sources):
+    oracle = tiny.build("marian", vocabulary=101).to(default_device())
+    decoder = Decoder(FrozenModel(family_of(copy.deepcopy(oracle), oracles.specials(oracle)), torch.float32))
+    decoder.load(dict(oracle.named_parameters()))
+    expected = [oracles.generate(oracle, source, 12, num_beams=3, num_return_sequences=3) for source in sources[:3]]
+    assert tokens_of(decode(decoder, sources[:3], 12, candidates=3)) == expected
 
 
 def test_int8_is_close_and_depends_on_no_other_row(decoder, oracle, sources):
