@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from lxml import etree
 
 from rlmt.common.errors import UserError
 from rlmt.data.lines import open_bytes
+from rlmt.text.patterns import PROTECTED
 
 Element = Any
 
@@ -39,15 +41,20 @@ def inherited(element: Element, attribute: str) -> str:
 
 def units(path: Path, *names: str) -> Iterator[Element]:
     """Yields each element of these names, complete and under its ancestors, and frees it afterwards."""
-    parser = etree.XMLPullParser(
-        tag=[f"{{*}}{name}" for name in names],
-        resolve_entities="internal",
-        load_dtd=False,
-        no_network=True,
-        huge_tree=True,
-        remove_comments=True,
-        remove_pis=True,
-    )
+    for element in _parsed(path, names, remove_comments=True, remove_pis=True):
+        yield element
+        _free_before(element)
+
+
+def whole_units(path: Path, *names: str) -> list[Element]:
+    """Returns each element of these names, in a document that has lost nothing and can be written back."""
+    return list(_parsed(path, names, strip_cdata=False))
+
+
+def _parsed(path: Path, names: Sequence[str], **options: bool) -> Iterator[Element]:
+    tags = [f"{{*}}{name}" for name in names]
+    safely: dict[str, Any] = {"resolve_entities": "internal", "load_dtd": False, "no_network": True}
+    parser = etree.XMLPullParser(tag=tags, huge_tree=True, **safely, **options)
     gap, line = 0, 1
     try:
         with open_bytes(path) as stream:
@@ -61,7 +68,6 @@ def units(path: Path, *names: str) -> Iterator[Element]:
                 for _, element in parser.read_events():
                     gap, line = 0, element.sourceline
                     yield element
-                    _free_before(element)
         parser.close()
         # Beside a DOCTYPE, libxml2 takes an unknown entity for a warning, and leaves its text out.
         for entry in parser.feed_error_log.filter_types([etree.ErrorTypes.WAR_UNDECLARED_ENTITY]):
@@ -73,8 +79,8 @@ def units(path: Path, *names: str) -> Iterator[Element]:
 
 def _free_before(element: Element) -> None:
     while (parent := element.getparent()) is not None:
-        while element.getprevious() is not None:
-            del parent[0]
+        while (previous := element.getprevious()) is not None and name_of(previous) != "header":
+            parent.remove(previous)
         element = parent
 
 
@@ -111,7 +117,7 @@ def _inline(element: Element) -> str:
         if name in _CODES:
             # A <sub> is text within a code, such as a picture's caption or a footnote.
             captions = "".join(f" {_inline(sub)} " for sub in child)
-            parts.append(f"\0{captions or ' ' * _separates_words(child)}\0")
+            parts.append(f"\0{captions or ' ' * _separates_words(child) or _placeholder(child)}\0")
         elif name == "cp":
             parts.append(_code_point(child.get("hex", "")))
         elif child.get("mtype") != "x-sdl-deleted":
@@ -121,9 +127,32 @@ def _inline(element: Element) -> str:
 
 
 def _separates_words(code: Element) -> bool:
-    native = code.text or code.get("equiv-text") or code.get("equiv") or ""
     kinds = {code.get("ctype"), code.get("type"), code.get("subType")}
-    return bool(kinds & _GAP_TYPES or _GAP_CODE.fullmatch(native[:200]))
+    return bool(kinds & _GAP_TYPES or _GAP_CODE.fullmatch(_native(code)))
+
+
+def _placeholder(code: Element) -> str:
+    """Returns the variable that a code stands for, such as `%d`, and nothing for formatting."""
+    native = _native(code).strip()
+    # RTF's codes and entities look like variables.
+    return native if native[:1] not in "<&" and "\\" not in native and PROTECTED.fullmatch(native) else ""
+
+
+def _native(code: Element) -> str:
+    """Returns the start of the text that a code stands for in the original document."""
+    native = code.text or code.get("equiv-text") or code.get("equiv") or code.get("disp")
+    if not native and (key := code.get("dataRef")):
+        stored = (data for unit in code.iterancestors("{*}unit") for data in unit.iterfind("{*}originalData/{*}data"))
+        native = next((data.text for data in stored if data.get("id") == key), "")
+    elif not native and (file := next(code.iterancestors("{*}file"), None)) is not None:
+        native = _trados_codes(file).get(code.get("id"))
+    return (native or "")[:200]
+
+
+@lru_cache(maxsize=1)
+def _trados_codes(file: Element) -> dict[str, str]:
+    """Returns the codes that Trados defines in a file's header, by their ids."""
+    return {tag.get("id"): tag.findtext("{*}ph", "") for tag in file.iterfind("{*}header/{*}tag-defs/{*}tag")}
 
 
 def _code_point(digits: str) -> str:

@@ -96,6 +96,8 @@ def _is_header(cells: Sequence[str], languages: LanguagePair) -> bool:
 def select(rows: Iterator[Cells], layout: Layout, name: str, languages: LanguagePair, reading: Reading) -> Rows:
     reading.languages.update(languages_named(layout.header, languages))
     columns, width, header = layout.columns, layout.width, list(layout.header)
+    # Weblate's exports have a column for what PO marks with a flag.
+    fuzzy = [column for column, title in enumerate(header) if title.strip().lower() == "fuzzy"]
     for line, cells in rows:
         if line <= layout.header_line:
             if line < layout.header_line and _filled(cells):
@@ -110,4 +112,7 @@ def select(rows: Iterator[Cells], layout: Layout, name: str, languages: Language
                         "quote or remove the separator inside the text, or name every column in the header"
                     )
                 cells = cells + [""] * (width - len(cells))
-            yield (line, *[cells[column] for column in columns])
+            if fuzzy and cells[fuzzy[0]].strip().lower() in ("true", "1", "yes"):
+                reading.skip("fuzzy", line)
+            else:
+                yield (line, *[cells[column] for column in columns])
