@@ -15,6 +15,8 @@ from rlmt.decoding.vocabulary import top_tokens
 from rlmt.models.types import Specials
 
 _DEAD = -torch.inf
+# A base LLM has hundreds of end tokens. Making room for more costs time, and saves only beams that rank below them all.
+_MOST_ENDS = 8
 
 
 class BeamSearch(Strategy):
@@ -26,7 +28,7 @@ class BeamSearch(Strategy):
         self._groups = (search.teams or search.candidates) if search.method == "diverse_beam" else 1
         self._width = search.candidates // self._groups
         # Every beam may propose each end token, and `width` others must remain to go on.
-        self._proposals = self._width * (1 + len(specials.ends))
+        self._proposals = self._width * (1 + min(len(specials.ends), _MOST_ENDS))
         # Earlier groups can push down at most one token per beam of theirs.
         self.shortlist = self._proposals + search.candidates - self._width + len(specials.banned)
         self.tokens, self.logprobs = self.tokens.repeat(1, 2, 1), self.logprobs.repeat(1, 2, 1)

@@ -108,7 +108,8 @@ class SparseCache(Cache):
 
     def __init__(self, model: FrozenModel) -> None:
         super().__init__(model)
-        self.clear()
+        self._batches: list[_Batch] = []
+        self._own, self._sources = NodeStore(model), NodeStore(model)
 
     @property
     def strategies(self) -> list[Strategy]:
@@ -139,5 +140,5 @@ class SparseCache(Cache):
         return ended
 
     def clear(self) -> None:
-        self._batches: list[_Batch] = []
+        self._batches = []
         self._own, self._sources = NodeStore(self.model), NodeStore(self.model)

@@ -26,7 +26,7 @@ class Strategy(ABC):
         """Those that have yet to be collected, by their index in the tensors."""
         shape = len(requests), self.search.candidates
         self.limits = torch.tensor([request.max_tokens for request in requests], device=device)
-        self.ends = torch.tensor(specials.ends, device=device).repeat(len(requests), 1)
+        self.ends = torch.tensor(sorted(specials.ends), device=device).repeat(len(requests), 1)
         self.lengths = torch.zeros_like(self.limits)
         self.live = torch.ones(shape, dtype=torch.bool, device=device)
         self.parents = torch.arange(shape[1], device=device).repeat(shape[0], 1)
@@ -80,7 +80,8 @@ class Strategy(ABC):
 
     def _is_last(self, tokens: Tensor) -> Tensor:
         """Says which of [requests, any] tokens would end their candidates."""
-        return (tokens[..., None] == self.ends[:, None]).any(-1) | (self.lengths + 1 >= self.limits)[:, None]
+        nearest = torch.searchsorted(self.ends, tokens).clamp_(max=self.ends.shape[1] - 1)
+        return (self.ends.gather(1, nearest) == tokens) | (self.lengths + 1 >= self.limits)[:, None]
 
     def _append(self, tokens: Tensor, logprobs: Tensor) -> None:
         """Writes a token to each row of the history. Call it before `live` changes."""

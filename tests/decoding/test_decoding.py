@@ -1,6 +1,7 @@
 import copy
 import math
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -154,6 +155,16 @@ def test_a_vocabulary_of_an_odd_size_gives_the_same_beams(sources):
     decoder.load(dict(oracle.named_parameters()))
     expected = [oracles.generate(oracle, source, 12, num_beams=3, num_return_sequences=3) for source in sources[:3]]
     assert tokens_of(decode(decoder, sources[:3], 12, candidates=3)) == expected
+
+
+def test_beams_end_at_any_of_many_end_tokens(sources):
+    oracle, ends = tiny.build("llama").to(default_device()), (END, *range(90, 60, -1))
+    specials = replace(oracles.specials(oracle), ends=ends)
+    decoder = Decoder(FrozenModel(family_of(copy.deepcopy(oracle), specials), torch.float32))
+    for source, [best, *_] in zip(sources, decode(decoder, sources, 12, candidates=3), strict=True):
+        inputs = torch.tensor([source], device=oracle.device)
+        [expected] = oracle.generate(inputs, max_new_tokens=12, num_beams=3, eos_token_id=list(ends)).tolist()
+        assert best.tokens == expected[len(source) :]
 
 
 def test_int8_is_close_and_depends_on_no_other_row(decoder, oracle, sources):
