@@ -13,6 +13,7 @@ from rlmt.translation.translator import Translator
 from tests import tiny
 from tests.folders import plain_model, save_family
 from tests.stages.test_families import plain_logprobs
+from tests.toy import run_stage, script_dev_scores, toy_corpus, toy_stage
 
 
 @pytest.fixture(autouse=True)
@@ -90,3 +91,13 @@ def test_adapters_that_do_not_fit_are_refused(tmp_path, monkeypatch, changes, me
     with pytest.raises(UserError, match=message):
         open_model("adapters", "en", "de")
     assert not list(tmp_path.glob("cache/*/*/config.json"))
+
+
+def test_the_adapters_that_a_stage_saves_open_as_its_model(tmp_path):
+    base, folder = tiny.save("gemma3", tmp_path / "base"), tmp_path / "stage"
+    stage = toy_stage("sft", base, folder, toy_corpus(8), steps=1, learning_rate=1e-2, lora={"rank": 2})
+    script_dev_scores(stage, 0, 1)
+    run_stage(stage)
+    opened = plain_model(open_model(folder / "model/adapter", "en", "de").folder).state_dict()
+    torch.testing.assert_close(opened, plain_model(folder / "model").state_dict())
+    assert any(not torch.equal(opened[name], values) for name, values in plain_model(base).state_dict().items())
