@@ -7,9 +7,10 @@ from ray.serve import metrics
 
 from actors.ray_internals.serve import bind_replica_to_node_address
 from rlmt.common.errors import UserError
-from rlmt.preferences import Origin, PostEdit, PreferenceDatabase
+from rlmt.preferences import PostEdit, PreferenceDatabase
+from rlmt.preferences.records import VISITOR
 from rlmt.text.document import Translation
-from rlmt.text.sentences import sentence_pairs
+from rlmt.translation.corrections import post_edits
 from rlmt.translation.job import Job
 from rlmt.translation.service import OpenedModel
 
@@ -49,18 +50,28 @@ class Model:
                 self._flags.inc(tags={"fault": flag.fault})
         return translations
 
-    async def suggest(self, source: str, correction: str) -> None:
-        """Stores a correction beside the model's own translation. It is on disk when this returns."""
-        assert self._feedback is not None
-        database = await asyncio.to_thread(PreferenceDatabase, self._feedback, self._languages)
+    async def suggest(self, job: Job, correction: str, shown: str | None, replacing: list[str]) -> list[PostEdit]:
+        """Stores and returns what a correction of the job's one text changes. It is on disk when this returns."""
+        database = await asyncio.to_thread(self._database)
         if database.path.stat().st_size >= _MAX_DATABASE_BYTES:
             raise UserError(f"{database.path} has reached 1 GiB, and takes no more suggestions")
-        pairs = await asyncio.to_thread(sentence_pairs, source, correction, self._languages)
-        machine = await self.translate(Job([source for source, _ in pairs]))
-        origin = Origin("person", "suggest")
-        edits = [PostEdit(*pair, own.text, origin) for pair, own in zip(pairs, machine, strict=True)]
-        if stored := await asyncio.to_thread(database.add_post_edits, edits):
-            self._corrections.inc(stored)
+        await self.translate(job)
+        if edits := await asyncio.to_thread(post_edits, job.documents[0], correction, shown):
+            earlier = await asyncio.to_thread(self._visitors_edits, replacing)
+            if stored := await asyncio.to_thread(database.add_post_edits, edits, restore=True, replacing=earlier):
+                self._corrections.inc(stored)
+        return edits
+
+    async def withdraw(self, ids: list[str]) -> None:
+        await asyncio.to_thread(lambda: self._database().withdraw(self._visitors_edits(ids)))
+
+    def _database(self) -> PreferenceDatabase:
+        assert self._feedback is not None
+        return PreferenceDatabase(self._feedback, self._languages)
+
+    def _visitors_edits(self, ids: list[str]) -> list[PostEdit]:
+        stored, wanted = self._database().post_edits() if ids else [], set(ids)
+        return [edit for edit in stored if edit.origin == VISITOR and edit.id in wanted]
 
     async def check_health(self) -> None:
         if not self._worker.thread.is_alive():

@@ -16,7 +16,7 @@ from rlmt.common.progress import Progress
 from rlmt.common.validation import first_problem
 from rlmt.config.preferences import Llm
 from rlmt.data.reader import read_corpus
-from rlmt.evaluation.pairwise import LEGEND, comparison_items, differs, summarise, table
+from rlmt.evaluation.pairwise import LEGEND, comparison_items, raw_answers, still_written, summarise, table, to_ask
 from rlmt.llm.client import LlmClient, check_llm, describe
 from rlmt.llm.judge import judge
 from rlmt.preferences import PreferenceDatabase
@@ -39,7 +39,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="an LLM judge, by the keys of preferences.llm: --judge model=NAME --judge endpoint=URL",
     )
-    parser.add_argument("--json", action="store_true", help="print the table as JSON")
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="print the table as JSON")
+    output.add_argument("--answers", action="store_true", help="print each answer instead, as JSON Lines")
 
 
 def _judge_settings(words: list[str]) -> Llm:
@@ -95,21 +97,28 @@ def _compare(arguments: argparse.Namespace, progress: Progress) -> str:
         label: _translate(model, list(sample), database, progress) for label, model in zip(labels, models, strict=True)
     }
     items = comparison_items(sample, translations)
-    asked = list(filter(differs, items))
+    asked, queue = to_ask(items, database.items("comparison")), Queue(database)
+    # People may be answering, so what an earlier command asked stays.
+    queued = dict.fromkeys([*asked, *still_written(queue.items("comparison"), items)])
     # A random order, so that a survey that is left half done is still a fair sample.
-    queue = Queue(database)
-    queue.ask_for("comparison", [Request(item, EVERYONE, int(item.id[:8], 16)) for item in asked])
+    queue.ask_for("comparison", [Request(item, EVERYONE, int(item.id[:8], 16)) for item in queued])
 
     if settings:
         llm, counts = LlmClient(settings, database, progress), Counter[str]()
         database.replace_verdicts(asked, judge(llm, asked, counts), only=llm.origin)
         for line in describe(counts):
             progress.note(line)
-    standing = queue.stats("comparison")
-    progress.note(f"{standing}; for more, run: rlmt label {shlex.quote(str(arguments.output))}")
+    if asked:
+        progress.note(f"{queue.stats('comparison')}; for more, run: rlmt label {shlex.quote(str(arguments.output))}")
+    else:
+        progress.note(
+            f"the models translate all {len(sample):,} sentences alike: try a larger --sample or other --data"
+        )
     rankings = database.rankings("comparison")
-    if other := {ranking.item for ranking in rankings}.difference(items):
+    if other := {ranking.item.question for ranking in rankings} - {item.question for item in items}:
         progress.note(f"left out: the answers to {len(other):,} items of other models, sentences or translations")
+    if arguments.answers:
+        return "\n".join(json.dumps(answer, ensure_ascii=False) for answer in raw_answers(items, rankings))
     rows = summarise(labels, items, rankings)
     if arguments.json:
         return json.dumps({"format": 1, "rows": list(map(asdict, rows))}, indent=2)
@@ -119,4 +128,5 @@ def _compare(arguments: argparse.Namespace, progress: Progress) -> str:
 def run(arguments: argparse.Namespace) -> None:
     with Display() as progress:
         result = _compare(arguments, progress)
-    print(result)
+    if result:
+        print(result)

@@ -19,7 +19,7 @@ COMMANDS = {
     "score": "print a reward, one score per line",
     "data": "say what was read from a corpus, and what was skipped",
     "label": "serve the page on which people rank translations",
-    "preferences": "import, export or summarise a run's rankings",
+    "preferences": "import, export or summarise a run's preferences; list or remove corrections",
     "compare": "have people or an LLM compare models pairwise",
     "feedback": "import translators' post-edits",
     "serve": "serve a model over HTTP",

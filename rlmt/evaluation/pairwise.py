@@ -1,7 +1,7 @@
 """Turns people's and LLM judges' pairwise comparisons of models into win rates."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 from math import sqrt
@@ -63,19 +63,56 @@ def comparison_items(sample: Mapping[str, Sequence[str]], translations: Mapping[
     ]
 
 
-def _models(item: Item) -> list[str]:
-    return [candidate.origin.name for candidate in item.candidates]
+def _texts(item: Item) -> dict[str, str]:
+    return {candidate.origin.name: candidate.text for candidate in item.candidates}
 
 
 def differs(item: Item) -> bool:
     return len(set(item.texts)) > 1
 
 
+def to_ask(items: Iterable[Item], stored: Iterable[Item]) -> list[Item]:
+    """Returns one item for each two texts that differ: the `stored` one, whichever models wrote them then."""
+    first = {item.question: item for item in reversed(list(stored))}
+    return list(dict.fromkeys(first.setdefault(item.question, item) for item in items if differs(item)))
+
+
+def still_written(queued: Iterable[Item], items: Iterable[Item]) -> list[Item]:
+    """Returns the `queued` items, less those with a text that its model no longer writes for that source."""
+    now = {(item.source, model): text for item in items for model, text in _texts(item).items()}
+    return [
+        item
+        for item in queued
+        if all(now.get((item.source, name), text) == text for name, text in _texts(item).items())
+    ]
+
+
+def answers_to(items: Iterable[Item], rankings: Iterable[Ranking]) -> Iterator[Ranking]:
+    """Yields each item's rankings. An answer is about two texts, so it holds for any models that write them."""
+    given: dict[tuple[str, ...], dict[object, Ranking]] = defaultdict(dict)
+    for ranking in rankings:
+        given[ranking.item.question][ranking.origin, ranking.criterion] = ranking
+    for item in items:
+        yield from (ranking.applied_to(item) for ranking in given[item.question].values())
+
+
+def raw_answers(items: Iterable[Item], rankings: Iterable[Ranking]) -> Iterator[dict[str, object]]:
+    for ranking in answers_to(items, rankings):
+        texts, (first, second) = _texts(ranking.item), ranking.scores
+        yield {
+            "source": ranking.item.source,
+            "translations": texts,
+            "origin": vars(ranking.origin),
+            "criterion": ranking.criterion,
+            "preferred": None if first == second else list(texts)[second > first],
+        }
+
+
 def _win_rate(model: str, rankings: Iterable[Ranking]) -> WinRate | None:
     """Returns the model's win rate. A sentence counts once, as the mean of its raters, however many they are."""
     outcomes = defaultdict(list)
     for ranking in rankings:
-        own, other = ranking.scores if _models(ranking.item)[0] == model else reversed(ranking.scores)
+        own, other = ranking.scores if ranking.item.candidates[0].origin.name == model else reversed(ranking.scores)
         outcomes[ranking.item.id].append((1 + (own > other) - (own < other)) / 2)
     return wilson(list(map(fmean, outcomes.values()))) if outcomes else None
 
@@ -87,13 +124,13 @@ def summarise(models: Sequence[str], items: Sequence[Item], rankings: Sequence[R
         by_evaluator["people" if ranking.origin.kind == "person" else f"LLM {ranking.origin.name}"].append(ranking)
     rows = []
     for (evaluator, given), (against, model) in product(by_evaluator.items(), combinations(models, 2)):
-        match = {item.id: item for item in items if {*_models(item)} == {model, against}}
-        judged = [ranking for ranking in given if ranking.item.id in match]
+        match = [item for item in items if {*_texts(item)} == {model, against}]
+        judged = list(answers_to(match, given))
         shares = {
             criterion: _win_rate(model, (each for each in judged if each.criterion == criterion))
             for criterion in CRITERIA["comparison"]
         }
-        identical = sum(not differs(item) for item in match.values())
+        identical = sum(not differs(item) for item in match)
         rows.append(PairwiseResult(evaluator, model, against, identical, shares))
     return rows
 

@@ -2,17 +2,22 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from rlmt.common.errors import UserError
+from rlmt.common.languages import LanguagePair
 from rlmt.data.lines import read_lines
-from rlmt.preferences.database import PreferenceDatabase
-from rlmt.preferences.records import Candidate, Item, Kind, Origin, PostEdit, Ranking
+from rlmt.preferences.database import PreferenceDatabase, is_same_pair
+from rlmt.preferences.queue import Queue
+from rlmt.preferences.records import Candidate, Item, Kind, Origin, PostEdit, Ranking, distinct
 
 VERSION = 1
+Record = Ranking | PostEdit | Item
+"""A bare `Item` holds translations that are still to be ranked."""
 
 
 def _last_message(value: Any) -> Any:
@@ -29,6 +34,7 @@ class _Fields(BaseModel):
 
 class _Line(_Fields):
     origin: Origin | None = None
+    languages: LanguagePair | None = None
     reference: str | None = None
     doc: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
 
@@ -45,7 +51,7 @@ class _Pair(_Line):
 
 class _Translation(_Fields):
     text: str
-    score: float
+    score: float | None = None
     system: str = ""
     human: bool | None = None
     kind: Kind | None = None
@@ -55,14 +61,24 @@ class _Translation(_Fields):
         return Candidate(self.text, Origin(kind, self.system))
 
 
+def _as_fields(value: Any) -> Any:
+    return {"text": value} if isinstance(value, str) else value
+
+
 class _Scored(_Line):
     source: _Text
-    translations: Annotated[list[_Translation], Field(min_length=1)]
+    translations: Annotated[list[Annotated[_Translation, BeforeValidator(_as_fields)]], Field(min_length=1)]
     better: _Text | None = None
 
-    def record(self, origin: Origin) -> Ranking:
+    def record(self, origin: Origin) -> Ranking | Item:
         item = Item(self.source, tuple(entry.candidate() for entry in self.translations), self.reference, self.doc)
-        return Ranking(item, tuple(entry.score for entry in self.translations), origin, better=self.better)
+        scores = [entry.score for entry in self.translations]
+        if None not in scores:
+            return Ranking(item, tuple(score for score in scores if score is not None), origin, better=self.better)
+        if set(scores) != {None} or len(scores) < 2 or self.better:
+            place = f"translations.{scores.index(None)}.score"
+            raise ValueError(f"{place}: give every translation a score, or none of two or more that people are to rank")
+        return replace(item, candidates=distinct(item.candidates))
 
 
 class _Edit(_Line):
@@ -77,7 +93,7 @@ class _Edit(_Line):
 _SHAPES: dict[str, type[_Pair | _Scored | _Edit]] = {"translations": _Scored, "post_edit": _Edit, "chosen": _Pair}
 
 
-def _parse(text: str, default: Origin) -> Ranking | PostEdit:
+def _parse(text: str, default: Origin, languages: LanguagePair | None) -> Record:
     fields = json.loads(text)
     shape = next((shape for key, shape in _SHAPES.items() if isinstance(fields, dict) and key in fields), None)
     if shape is None:
@@ -85,16 +101,18 @@ def _parse(text: str, default: Origin) -> Ranking | PostEdit:
     if fields.get("rlmt_format", VERSION) != VERSION:
         raise ValueError(f"it has format {fields['rlmt_format']}, and this rlmt reads {VERSION}: upgrade rlmt")
     parsed = shape.model_validate_json(text)
+    if languages and parsed.languages and not is_same_pair(languages, parsed.languages):
+        raise ValueError(f"it is for {parsed.languages}, not for {languages}")
     return parsed.record(parsed.origin or default)
 
 
-def read_preferences(path: Path, kind: Kind = "unknown") -> list[Ranking | PostEdit]:
+def read_preferences(path: Path, kind: Kind = "unknown", languages: LanguagePair | None = None) -> list[Record]:
     """Reads a JSON Lines file. `kind` says who made the lines that name no origin of their own."""
     records = []
     for number, line in enumerate(read_lines(path), 1):
         try:
             if line.strip():
-                records.append(_parse(line, Origin(kind, path.name)))
+                records.append(_parse(line, Origin(kind, path.name), languages))
         except ValidationError as error:
             first = error.errors()[0]
             reason = "it is blank" if first["type"] == "string_pattern_mismatch" else first["msg"]
@@ -108,22 +126,32 @@ def read_preferences(path: Path, kind: Kind = "unknown") -> list[Ranking | PostE
     return records
 
 
-def open_preferences(path: Path, kind: Kind = "unknown") -> PreferenceDatabase | list[Ranking | PostEdit]:
-    """Opens a run folder, a database or a JSON Lines file."""
-    return PreferenceDatabase(path) if path.is_dir() or path.suffix == ".sqlite" else read_preferences(path, kind)
+def open_preferences(
+    path: Path, kind: Kind = "unknown", languages: LanguagePair | None = None
+) -> PreferenceDatabase | list[Record]:
+    """Opens a run folder, a database or a file. What is for other `languages` is refused."""
+    if not (path.is_dir() or path.suffix == ".sqlite"):
+        return read_preferences(path, kind, languages)
+    earlier = PreferenceDatabase(path)
+    earlier.require(languages or earlier.languages)
+    return earlier
 
 
-def store(database: PreferenceDatabase, records: PreferenceDatabase | list[Ranking | PostEdit]) -> int:
-    """Adds `records` to the database, and returns how many were new."""
+def store(database: PreferenceDatabase, records: PreferenceDatabase | list[Record], restore: bool = False) -> int:
+    """Adds `records` to the database, and returns how many were new. `restore` brings withdrawn ones back."""
     if isinstance(records, PreferenceDatabase):
         return database.continue_from(records)
-    new = database.add_rankings(record for record in records if isinstance(record, Ranking))
-    return new + database.add_post_edits(record for record in records if isinstance(record, PostEdit))
+    return (
+        Queue(database).add(record for record in records if isinstance(record, Item))
+        + database.add_rankings((record for record in records if isinstance(record, Ranking)), restore)
+        + database.add_post_edits((record for record in records if isinstance(record, PostEdit)), restore)
+    )
 
 
-def _line(origin: Origin, **fields: object) -> str:
+def _line(database: PreferenceDatabase, origin: Origin, **fields: object) -> str:
     given = {key: value for key, value in fields.items() if value is not None}
-    return json.dumps({**given, "origin": vars(origin), "rlmt_format": VERSION}, ensure_ascii=False)
+    about = {"origin": vars(origin), "languages": database.languages.model_dump(), "rlmt_format": VERSION}
+    return json.dumps(given | about, ensure_ascii=False)
 
 
 def scored_lines(database: PreferenceDatabase) -> Iterator[str]:
@@ -136,14 +164,14 @@ def scored_lines(database: PreferenceDatabase) -> Iterator[str]:
             for c, score in zip(item.candidates, ranking.scores, strict=True)
         ]
         context = {"reference": item.reference, "doc": item.document, "better": ranking.better}
-        yield _line(ranking.origin, source=item.source, translations=translations, **context)
+        yield _line(database, ranking.origin, source=item.source, translations=translations, **context)
     for edit in database.post_edits():
-        yield _line(edit.origin, source=edit.source, post_edit=edit.text, machine=edit.machine)
+        yield _line(database, edit.origin, source=edit.source, post_edit=edit.text, machine=edit.machine)
 
 
 def pair_lines(database: PreferenceDatabase) -> Iterator[str]:
     """Yields what the reward model learns from, as the pairs that DPO trainers read. Ties have no place in it."""
     for ranking in database.training_rankings():
         for chosen, rejected in dict.fromkeys(ranking.pairs()):
-            item = ranking.item
-            yield _line(ranking.origin, prompt=item.source, chosen=chosen, rejected=rejected, doc=item.document)
+            source, document = ranking.item.source, ranking.item.document
+            yield _line(database, ranking.origin, prompt=source, chosen=chosen, rejected=rejected, doc=document)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
 from typing import Literal
@@ -36,6 +36,10 @@ class Origin:
     name: str
 
 
+VISITOR = Origin("person", "suggest")
+"""Whoever corrects a served model."""
+
+
 @dataclass(frozen=True)
 class Candidate:
     text: str
@@ -60,6 +64,11 @@ class Item:
     @property
     def texts(self) -> list[str]:
         return [candidate.text for candidate in self.candidates]
+
+    @property
+    def question(self) -> tuple[str, ...]:
+        """What a person is asked. Items that differ only in the order or origin of their texts ask the same."""
+        return self.purpose, self.source, *sorted(self.texts)
 
 
 def distinct(candidates: Iterable[Candidate]) -> tuple[Candidate, ...]:
@@ -86,6 +95,11 @@ class Ranking:
             if high > low and chosen != rejected:
                 yield chosen, rejected
 
+    def applied_to(self, item: Item) -> "Ranking":
+        """Returns this as a ranking of another item that has the same texts, in any order."""
+        scores = dict(zip(self.item.texts, self.scores, strict=True))
+        return replace(self, item=item, scores=tuple(scores[text] for text in item.texts))
+
     def with_better_on_top(self) -> "Ranking":
         if self.better is None:
             return self
@@ -102,8 +116,17 @@ class PostEdit:
     """The translation that was corrected, where it is known."""
     origin: Origin
 
+    @property
+    def id(self) -> str:
+        """A hash of the content, short enough to type."""
+        return digest(self.source, self.text, self.machine, self.origin)[:12]
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self.text == self.machine
+
     def ranking(self) -> Ranking | None:
-        if self.machine in (None, self.text):
+        if self.machine is None or self.is_unchanged:
             return None
-        candidates = (Candidate(self.text, self.origin), Candidate(str(self.machine), Origin("model", "post-edited")))
+        candidates = (Candidate(self.text, self.origin), Candidate(self.machine, Origin("model", "post-edited")))
         return Ranking(Item(self.source, candidates), (1, 0), self.origin)

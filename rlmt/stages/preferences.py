@@ -59,8 +59,7 @@ class PreferencesStage:
 def check(settings: Preferences, languages: LanguagePair, dev: Corpus | None = None) -> None:
     """Finds the user's mistakes before any training is spent on them."""
     for path in settings.files:
-        if isinstance(earlier := open_preferences(path), PreferenceDatabase):
-            earlier.require(languages)
+        open_preferences(path, languages=languages)
     if settings.llm and settings.sources and (settings.refines or settings.ranked_by == "llm"):
         check_llm(settings.llm, languages)
 
@@ -77,7 +76,7 @@ def collect(
 ) -> dict[str, int]:
     """Fills the database, and counts what happened. Called again with the same `model`, it repeats no work."""
     for path in settings.files:
-        if new := store(database, open_preferences(path)):
+        if new := store(database, open_preferences(path, languages=database.languages)):
             progress.note(f"imported {new:,} preferences from {path}")
     counts: Counter[str] = Counter()
     references = sample_sources(train, settings.sources, seed, database.languages.target)
@@ -90,15 +89,17 @@ def collect(
     if settings.llm and settings.refines:
         items = refine(LlmClient(settings.llm, database, progress), items, counts)
     items = [item for item in items if len(item.candidates) > 1]
+    queue = Queue(database)
+    items = list(dict.fromkeys([*items, *queue.items(lasting=True)]))
     counts.update(sources=len(references), items=len(items))
 
     # Whoever ranks, people may check items on the page, and then overrule the machine.
-    queue = Queue(database)
     queue.ask_for("training", _requests(items, settings.twice))
     if settings.llm and settings.ranked_by == "llm":
         database.replace_verdicts(items, judge(LlmClient(settings.llm, database, progress), items, counts))
     elif reward and settings.ranked_by == "metric":
-        groups = [_group(item.source, references[item.source], item.texts) for item in items]
+        known = {item.source: [item.reference] for item in items if item.reference} | references
+        groups = [_group(item.source, known.get(item.source, []), item.texts) for item in items]
         origin = Origin("metric", str(settings.metric))
         scored = zip(items, reward.score(groups), strict=True)
         database.replace_verdicts(items, [Ranking(item, tuple(scores), origin) for item, scores in scored])
@@ -132,10 +133,11 @@ def _requests(items: Sequence[Item], twice: float) -> Iterator[Request]:
 
 def _wait_for_people(queue: Queue, enough: int | None) -> None:
     standing = queue.stats("training")
-    needed = min(enough or standing.items, standing.items)
+    needed = min(enough, standing.items) if enough else standing.items - standing.skipped
     if standing.answered < needed:
+        skips = f" ({standing.skipped:,} skipped, which go to other volunteers)" if standing.skipped else ""
         raise RankingsNeeded(
-            f"People have ranked {standing.answered:,} of the {needed:,} items needed. Run\n\n"
+            f"People have ranked {standing.answered:,} of the {needed:,} items needed{skips}. Run\n\n"
             f"    rlmt label {shlex.quote(str(queue.database.path.parent))}\n\n"
             "and then this command again. To go on with fewer, add preferences.enough=NUMBER."
         )

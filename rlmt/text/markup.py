@@ -11,6 +11,7 @@ from rlmt.text.patterns import PROTECTED, READERS_ATTRIBUTE, element_of, may_be_
 _VALUE = "\ufffc"  # Stands in a text's prose for a placeholder or an address.
 _PRICE = regex.compile(r"\$\d")
 _OPENERS = "<%{$["
+_MOST_NAMED = 5
 _MOST_RUN_ON = 8  # Each costs a search of the whole text.
 
 
@@ -53,6 +54,18 @@ def keeps_markup(source: Markup, translation: Markup) -> bool:
         and unpaired(map(element_of, source.parts)) == unpaired(map(element_of, translation.parts))
         and _empty_pairs(translation) <= _empty_pairs(source)
     )
+
+
+def markup_problem(source: str, correction: str, machine: str | None = None) -> str | None:
+    """Says what a person's translation does wrong with the source's tags and placeholders, unless `machine` did so."""
+    after = read_markup(correction)
+    if any(keeps_markup(read_markup(text), after) for text in (source, machine) if text is not None):
+        return None
+    before, counts = _counts(read_markup(source)), _counts(after)
+    for verb, parts in (("lacks", before - counts), ("adds", counts - before)):
+        if parts:
+            return f"the translation {verb} {', '.join(list(parts)[:_MOST_NAMED])}"
+    return "a tag, brace or placeholder of the translation is out of place"
 
 
 def _counts(markup: Markup) -> Counter[str]:

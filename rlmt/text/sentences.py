@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import regex
 import sentencex
 
-from rlmt.common.languages import LanguagePair, base_language
+from rlmt.common.languages import base_language
 from rlmt.text.forms import is_unspaced
 from rlmt.text.patterns import PROTECTED, ends_sentence, has_words
 
@@ -119,17 +119,6 @@ def halves(text: str, language: str) -> list[Span]:
         if all(has_words(shape[start:end]) for start, end in spans):
             return spans
     return [(0, len(text))]
-
-
-def sentence_pairs(source: str, translation: str, languages: LanguagePair) -> list[tuple[str, str]]:
-    """Pairs two texts sentence by sentence if both have equally many, and otherwise as wholes."""
-    sources, translations = (
-        [text[start:end] for start, end in sentence_spans(text, language, lambda _: True)]
-        for text, language in ((source, languages.source), (translation, languages.target))
-    )
-    if len(sources) == len(translations) > 1:
-        return list(zip(sources, translations, strict=True))
-    return [(source.strip(), translation.strip())]
 
 
 def _skip(pattern: regex.Pattern[str], shape: str, start: int, end: int) -> int:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 import langcodes
 from fastapi import APIRouter, Depends, Request
-from pydantic import BaseModel, Field, StringConstraints
+from pydantic import BaseModel, BeforeValidator, Field, StringConstraints
 
 from rlmt.text.document import Flag
 from rlmt.translation.job import Job
@@ -37,9 +37,32 @@ class Translate(_Languages):
     alternatives: int = Field(0, ge=0, le=10)
 
 
+_Text = Annotated[str, StringConstraints(pattern=r"\S")]
+# A form cannot tell a list of one from a text.
+_Ids = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+
+
 class Suggest(_Languages):
-    q: Annotated[str, StringConstraints(pattern=r"\S")] = Field(description="The source text.")
-    s: Annotated[str, StringConstraints(pattern=r"\S")] = Field(description="Its corrected translation.")
+    q: _Text = Field(description="The source text.")
+    s: _Text = Field(description="Its corrected translation.")
+    format: Literal["text", "html"] = "text"
+    shown: _Text | None = Field(None, description="The translation that was corrected. Unset: the model's own.")
+    replaces: _Ids = Field([], description="The ids of corrections that this one takes the place of.")
+
+
+class Withdraw(_Languages):
+    ids: _Ids = Field(description="From the reply of `/suggest`.")
+
+
+class Correction(BaseModel):
+    id: str
+    source: str
+    text: str
+
+
+class Stored(BaseModel):
+    success: bool = True
+    corrections: list[Correction] | None = Field(None, description="What was stored, if `shown` was given.")
 
 
 class Detect(Parameters):
@@ -107,8 +130,17 @@ async def languages(request: Request) -> list[SupportedLanguage]:
     ]
 
 
-@router.post("/suggest", openapi_extra=Suggest.in_body())
-async def suggest(request: Request, asked: Annotated[Suggest, Depends(Suggest.read)]) -> dict[str, bool]:
-    """Stores a correction in the model's preference database."""
-    await find_route(request.app.state.routes, *asked.languages).suggest(asked.q, asked.s)
-    return {"success": True}
+@router.post("/suggest", openapi_extra=Suggest.in_body(), response_model_exclude_none=True)
+async def suggest(request: Request, asked: Annotated[Suggest, Depends(Suggest.read)]) -> Stored:
+    """Stores the sentences that a correction changes in the model's preference database."""
+    route = find_route(request.app.state.routes, *asked.languages)
+    edits = await route.suggest(Job([asked.q], asked.format == "html"), asked.s, asked.shown, asked.replaces)
+    corrections = [Correction(id=edit.id, source=edit.source, text=edit.text) for edit in edits]
+    return Stored(corrections=corrections if asked.shown else None)
+
+
+@router.post("/withdraw", openapi_extra=Withdraw.in_body(), response_model_exclude_none=True)
+async def withdraw(request: Request, asked: Annotated[Withdraw, Depends(Withdraw.read)]) -> Stored:
+    """Takes back corrections that `/suggest` stored. LibreTranslate has no such route."""
+    await find_route(request.app.state.routes, *asked.languages).withdraw(asked.ids)
+    return Stored()

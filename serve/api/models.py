@@ -11,7 +11,9 @@ from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 
 from rlmt.common.errors import UserError
 from rlmt.common.languages import LanguagePair, closeness, is_language, same_language
+from rlmt.preferences import PostEdit
 from rlmt.text.document import Translation
+from rlmt.text.markup import markup_problem
 from rlmt.translation.job import Job
 
 MAX_CHARACTERS = 500_000
@@ -34,16 +36,34 @@ class Route:
     async def translate(self, job: Job) -> list[Translation]:
         return await self._call("translate", job)
 
-    async def suggest(self, source: str, correction: str) -> None:
-        if not self.takes_suggestions:
-            raise HTTPException(403, "Suggestions are disabled: serve a run folder, or name a feedback database")
-        if max(len(source), len(correction)) > _MAX_CORRECTION_CHARACTERS:
-            raise HTTPException(413, f"`q` and `s` hold at most {_MAX_CORRECTION_CHARACTERS:,} characters each")
+    async def suggest(self, job: Job, correction: str, shown: str | None, replacing: list[str]) -> list[PostEdit]:
+        """Stores and returns what a correction of the job's one text changes."""
+        self._require_suggestions()
+        [source] = job.texts
+        if max(len(source), len(correction), len(shown or "")) > _MAX_CORRECTION_CHARACTERS:
+            raise HTTPException(
+                413, f"A text and its correction hold at most {_MAX_CORRECTION_CHARACTERS:,} characters"
+            )
         # Generous, since Chinese grows about fourfold in German and an abbreviation may be spelled out.
         if len(correction) > 100 + 10 * len(source):
             raise HTTPException(400, "The correction is too long to be a translation of this text")
+        if problem := await asyncio.to_thread(markup_problem, source, correction, shown):
+            raise HTTPException(400, f"Nothing was saved: {problem}")
+        if edits := await self._store("suggest", job, correction, shown, replacing):
+            return edits
+        raise HTTPException(400, "Nothing was saved: the correction changes only the layout, or holds no words")
+
+    async def withdraw(self, ids: list[str]) -> None:
+        self._require_suggestions()
+        await self._store("withdraw", ids)
+
+    def _require_suggestions(self) -> None:
+        if not self.takes_suggestions:
+            raise HTTPException(403, "Suggestions are disabled: serve a run folder, or name a feedback database")
+
+    async def _store(self, method: str, *arguments: Any) -> Any:
         try:
-            await self._call("suggest", source, correction)
+            return await self._call(method, *arguments)
         except UserError:
             raise HTTPException(503, "Nothing was saved: the preference database is full or unwritable") from None
 

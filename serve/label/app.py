@@ -1,6 +1,7 @@
 """Builds the ranking page's HTTP interface. No reply says where a translation came from."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ from rlmt.common.languages import script
 from rlmt.preferences import Item, PreferenceDatabase
 from rlmt.preferences.queue import Queue
 from rlmt.preferences.records import CRITERIA, QUESTIONS, digest
+from rlmt.text.markup import markup_problem
 from serve.api.access import fingerprint
 
 _MAX_BODY = 100_000
@@ -57,7 +59,23 @@ def _view(queue: Queue, name: str) -> dict[str, Any]:
     return vars(assignment) | {"item": item, "name": name, "languages": languages, "team": vars(queue.stats())}
 
 
-def _store(queue: Queue, name: str, item: Item, answer: Answer) -> None:
+def _tidy(text: str, source: str) -> str:
+    """Drops stray spaces, and line breaks where the source has none. No-break spaces are a writer's choice."""
+    lines = filter(None, (re.sub("[ \t]+", " ", line).strip() for line in text.splitlines()))
+    return ("\n" if "\n" in source else " ").join(lines)
+
+
+def _typed(item: Item, text: str) -> str | None:
+    """Returns the person's own translation. The editor starts as a copy of a candidate, which is none."""
+    text = _tidy(text, item.source)
+    if not text or text in (_tidy(candidate, item.source) for candidate in item.texts):
+        return None
+    if problem := markup_problem(item.source, text):
+        raise HTTPException(422, f"Not saved: {problem}.")
+    return text
+
+
+def _store(queue: Queue, name: str, item: Item, answer: Answer) -> bool:
     criteria, order = CRITERIA[item.purpose], _shown_order(item, name)
     if answer.places and [len(places) for places in answer.places] != [len(order)] * len(criteria):
         raise HTTPException(422, "Every translation needs a place.")
@@ -67,7 +85,7 @@ def _store(queue: Queue, name: str, item: Item, answer: Answer) -> None:
         criterion: [max(places) - places[order.index(position)] for position in range(len(order))]
         for criterion, places in zip(criteria, answer.places, strict=False)
     }
-    queue.answer(name, item, scores, " ".join(answer.better.splitlines()) or None)
+    return queue.answer(name, item, scores, _typed(item, answer.better))
 
 
 def build_app(database: PreferenceDatabase, volunteers: dict[str, str]) -> FastAPI:
@@ -115,13 +133,13 @@ def build_app(database: PreferenceDatabase, volunteers: dict[str, str]) -> FastA
 
     @app.post("/api/answer")
     def answer(request: Request, body: Answer) -> dict[str, Any]:
-        _store(queue, request.state.name, queued(body.item), body)
-        return next_item(request)
+        is_stored = _store(queue, request.state.name, queued(body.item), body)
+        return next_item(request) | ({} if is_stored else {"notice": "You had already ranked that one, so it stays."})
 
     @app.post("/api/undo")
     def undo(request: Request, body: Undo) -> dict[str, Any]:
-        queue.undo(request.state.name, queued(body.item))
-        return next_item(request)
+        typed = queue.undo(request.state.name, queued(body.item))
+        return next_item(request) | {"typed": typed}
 
     app.mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True))
     return app

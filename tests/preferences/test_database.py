@@ -62,7 +62,7 @@ def test_other_files_and_newer_formats_are_refused_untouched(database, tmp_path)
     sqlite3.connect(tmp_path / "other.sqlite").execute("CREATE TABLE things (name)")
     with pytest.raises(UserError, match="not a preference database"):
         PreferenceDatabase(tmp_path / "other.sqlite", EN_DE)
-    sqlite3.connect(database.path).execute("PRAGMA user_version = 2")
+    sqlite3.connect(database.path).execute("PRAGMA user_version = 99")
     with pytest.raises(UserError, match="upgrade rlmt"):
         PreferenceDatabase(database.path)
 

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlmt.common.languages import language_pair
-from rlmt.text.sentences import halves, sentence_pairs, sentence_spans
+from rlmt.text.sentences import halves, sentence_spans
 
 
 def split(text, language="en", fits=lambda _: True, unwrap=False):
@@ -133,12 +132,6 @@ def test_a_thai_line_of_one_sentence_is_not_cut_into_clauses(data_folder, corpus
     )
     single = [line for line, original in zip(thai, english, strict=True) if len(split(original)) == 1]
     assert sum(len(split(line, "th")) > 1 for line in single) <= 0.01 * len(single)
-
-
-def test_a_correction_is_paired_by_sentence_only_where_the_counts_agree():
-    languages = language_pair("en", "de")
-    assert sentence_pairs("One. Two.", "Eins. Zwei.", languages) == [("One.", "Eins."), ("Two.", "Zwei.")]
-    assert sentence_pairs("One. Two.", "Eins und zwei.\n", languages) == [("One. Two.", "Eins und zwei.")]
 
 
 def test_a_line_longer_than_the_splitters_window_is_cut_at_its_sentences_only():
