@@ -18,6 +18,8 @@ _SIGNS = regex.compile(r"\W++")
 _LEAST_SHARED, _LEAST_SHARE = 4, 0.13
 # A change of length by more than this factor and allowance suggests words from or for a neighbour.
 _MOST_GROWTH, _ALLOWANCE = 1.4, 6
+# So do this many letters gained by one sentence and lost by the next.
+_MOST_SHIFTED = 8
 
 
 class Cut(NamedTuple):
@@ -43,12 +45,17 @@ def align(old: Sequence[str], new: Sequence[str]) -> list[tuple[range, range]]:
     cuts = sorted(ends.union(*_uncrossed(sorted([*same, *similar]))))
     beside_same = same | {Cut(link.old + 1, link.new + 1) for link in same}
     doubtful: set[Cut] = set()
+    gained_before = 0
     for start, end in pairwise(cuts):
-        shorter, longer = sorted(size("".join(part)) for part in (old[start.old : end.old], new[start.new : end.new]))
-        if not shorter:
+        before, after = size("".join(old[start.old : end.old])), size("".join(new[start.new : end.new]))
+        gained = after - before
+        if not (before and after):
             doubtful |= {start, end}
-        elif longer > _MOST_GROWTH * shorter + _ALLOWANCE:
+        elif max(before, after) > _MOST_GROWTH * min(before, after) + _ALLOWANCE:
             doubtful |= {start, end} - beside_same
+        if gained * gained_before < 0 and min(abs(gained), abs(gained_before)) > _MOST_SHIFTED:
+            doubtful.add(start)
+        gained_before = gained
     sure = sorted(ends | (set(cuts) - doubtful))
     return [(range(start.old, end.old), range(start.new, end.new)) for start, end in pairwise(sure)]
 

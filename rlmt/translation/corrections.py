@@ -21,7 +21,6 @@ _LINE_BREAK = regex.compile(r"[\t\n]")
 _LINE = regex.compile(r"[^\s\0](?:[^\0]*[^\s\0])?")
 _CONTENT = regex.compile(r"[\w\p{Sc}\p{So}]")
 _SPACES = regex.compile(r"[ \t\n\r\f]++")
-_PHRASE = regex.compile(r"\S++")
 
 
 class _Piece(NamedTuple):
@@ -46,12 +45,12 @@ def post_edits(document: Document, correction: str, shown: str | None = None) ->
     own = {(start, end): each.text(0) for start, end, each in document.sentences if each.choices}
     sources = _pieces(document.source, [(start, end) for start, end, _ in document.sentences], document.is_html)
     sources = [piece._replace(text=_tidy(own.get(piece.span, piece.text), document.is_html)) for piece in sources]
-    source_of = {span: source for source, span in _paired(sources, _translated_pieces(shown, document))}
+    source_of = {span: source for source, span in _paired(sources, _translated_pieces(shown, document, sources))}
     old = _pieces(shown, list(source_of), document.is_html, are_all=True)
     starts, ends = ({span[side]: source[side] for span, source in source_of.items()} for side in (0, 1))
     spans = [
         ((starts[start], ends[end]), new, (start, end))
-        for (start, end), new in _paired(old, _translated_pieces(correction, document))
+        for (start, end), new in _paired(old, _translated_pieces(correction, document, old))
     ]
 
     def read(first: Sequence[Span], last: Sequence[Span]) -> tuple[str, ...]:
@@ -91,18 +90,20 @@ def _untranslated(translation: str, source: str) -> tuple[str, dict[tuple[int, s
     return PROTECTED.sub(restored, translation), values
 
 
-def _translated_pieces(text: str, document: Document) -> list[_Piece]:
-    language = document.languages.target
-    spans = list(sentence_spans(text, language, lambda _: True, document.is_html))
-    if is_unspaced(language) and not uses_full_width(language):
-        # In Thai or Lao, any space may end a sentence.
-        spans = [phrase.span() for span in spans for phrase in _PHRASE.finditer(text, *span)]
-    return _pieces(text, spans, document.is_html)
+def _translated_pieces(text: str, document: Document, earlier: Sequence[_Piece]) -> list[_Piece]:
+    language, kept, rest = document.languages.target, [], text
+    known = [piece.text for piece in earlier if not piece.is_layout]
+    if known and is_unspaced(language) and not uses_full_width(language):
+        # In Thai or Lao a mere space ends a sentence, so only the earlier version shows where one does.
+        sentence = regex.compile(r"(?<![^\s>])\L<known>(?![^\s<])", known=known, cache_pattern=False)
+        kept = [match.span() for match in sentence.finditer(text)]
+        rest = sentence.sub(lambda match: "\v" * len(match[0]), text)
+    return _pieces(text, [*kept, *sentence_spans(rest, language, lambda _: True, document.is_html)], document.is_html)
 
 
 def _pieces(text: str, sentences: Sequence[Span], is_html: bool, are_all: bool = False) -> list[_Piece]:
     """Returns the sentences, any content between them unless they `are_all`, and the layout that parts them."""
-    spans = sorted([*sentences, *(() if are_all else _other_content(text, sentences, is_html))])
+    spans = sorted([*sentences, *(() if are_all else _other_content(text, sorted(sentences), is_html))])
     pieces = []
     for (_, position), (start, end) in pairwise([(0, 0), *spans]):
         gap = text[position:start]

@@ -1,12 +1,17 @@
+import argparse
 import json
 import shutil
 
 import pytest
 from scipy.stats import binomtest
 
+from rlmt.cli import compare, label
+from rlmt.common.errors import UserError
 from rlmt.evaluation.pairwise import comparison_items, summarise, table, wilson
 from rlmt.preferences import Origin, PreferenceDatabase, Ranking
 from rlmt.preferences.queue import Queue
+from rlmt.text.document import Translation
+from rlmt.translation.engine import TextTranslator
 from tests.preferences.helpers import completion, field, rlmt
 
 
@@ -42,6 +47,65 @@ def test_a_sentence_counts_once_and_people_and_judges_apart():
         "0% (0-79, n=1)",
     ]
     assert summarise(["ours", "sft"], items, votes)[0].shares["fluency"].value == 0.375
+
+
+@pytest.fixture
+def command(tmp_path, toy_model, monkeypatch, capsys):
+    """Runs `rlmt compare` on models that each write one word after the source."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "test.tsv").write_text("".join(f"Train {n} is late.\tZug {n} ist zu spät.\n" for n in range(4)))
+
+    def translate(self, job):
+        return [Translation(f"{text} {self.word}", [], []) for text in job.texts]
+
+    def load(self, model):
+        self.word = (model.card.folder / "word").read_text()
+
+    monkeypatch.setattr(TextTranslator, "__init__", load)
+    monkeypatch.setattr(TextTranslator, "run", translate)
+
+    def run(words, *options):
+        for name, word in words.items():
+            shutil.copytree(toy_model, name, dirs_exist_ok=True)
+            (tmp_path / name / "word").write_text(word)
+        compare.configure(parser := argparse.ArgumentParser())
+        fixed = ["--data", "test.tsv", "--output", "survey", "-s", "en", "-t", "de"]
+        compare.run(parser.parse_args([*words, *fixed, *options]))
+        return capsys.readouterr()
+
+    return run
+
+
+def test_answers_and_the_queue_outlast_other_commands(command, tmp_path):
+    command(models := {"a/sft": "old", "a/ppo": "new"})
+    queue = Queue(PreferenceDatabase(tmp_path / "survey"))
+    shown = queue.assign("ana").item
+    for_new = [float(text.endswith("new")) for text in shown.texts]
+    queue.answer("ana", shown, {"accuracy": for_new, "fluency": for_new, "harmlessness": [0, 0]})
+    command(models, "--sample", "1")
+    assert queue.stats().items == 4
+
+    models |= {"b/sft": "other"}
+    first = json.loads(command(models, "--json").out)["rows"][0]
+    assert (first["model"], first["against"], first["shares"]["accuracy"]["value"]) == ("a/ppo", "a/sft", 1)
+    assert (queue.stats().items, queue.assign("ana").left) == (12, 11)
+    answers = [*map(json.loads, command(models, "--answers").out.splitlines())]
+    assert [answer["preferred"] for answer in answers] == ["a/ppo", "a/ppo", None]
+    assert answers[0]["translations"]["a/sft"] == f"{shown.source} old"
+
+    command(models | {"b/sft": "retrained"})
+    assert {text.split()[-1] for each in queue.items("comparison") for text in each.texts} == {
+        "old",
+        "new",
+        "retrained",
+    }
+
+
+def test_models_that_agree_everywhere_leave_nothing_to_label(command, tmp_path):
+    notes = command({"one": "same", "two": "same"}).err
+    assert "all 4 sentences alike" in notes and "rlmt label" not in notes
+    with pytest.raises(UserError, match="no sentence got two different translations"):
+        label.run(argparse.Namespace(folder=tmp_path / "survey"))
 
 
 @pytest.mark.slow

@@ -55,7 +55,8 @@ def test_its_models_and_preferences_give_the_same_and_a_finished_run_is_left_unt
     assert (
         best.tokens == model.generate(torch.tensor([request.source]), max_new_tokens=request.max_tokens)[0, 1:].tolist()
     )
-    assert printed("preferences", "export", "finished") == expected["preferences"]
+    languages = '"languages": {"source": "en", "target": "de"}, "rlmt_format"'
+    assert printed("preferences", "export", "finished") == expected["preferences"].replace('"rlmt_format"', languages)
     rewards = printed("score", "reward_model:finished", "--data", "test.tsv", "-s", "en", "-t", "de")
     assert [*map(float, rewards.split())] == pytest.approx([*map(float, expected["rewards"].split())], abs=0.02)
 

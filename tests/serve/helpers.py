@@ -1,7 +1,11 @@
 import json
+import threading
 import time
 import urllib.error
 import urllib.request
+from contextlib import contextmanager
+
+import uvicorn
 
 from rlmt.models.card import open_model
 
@@ -29,6 +33,19 @@ def call(url, body=None, headers=None):
     with response:
         text = response.read()
         return response.status, json.loads(text) if text.startswith((b"{", b"[")) else text
+
+
+@contextmanager
+def running(app):
+    """Serves an application without Ray, and yields its address."""
+    server = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=0, log_level="error", ws="none"))
+    (thread := threading.Thread(target=server.run)).start()
+    try:
+        wait_until(lambda: server.started)
+        yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
+    finally:
+        server.should_exit = True
+        thread.join()
 
 
 def wait_until(condition, seconds=120):

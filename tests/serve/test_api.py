@@ -225,7 +225,6 @@ def test_the_page(server, page):  # noqa: F811
     expect(page.locator("#alternatives button")).to_have_count(3)
     assert page.locator("img").count() == 0
 
-    page.fill("#source", "Something else")
     page.click("#alternatives button")
     page.click("#suggest")
     expect(page.locator("#status")).to_contain_text("saved", timeout=60_000)

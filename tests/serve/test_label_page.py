@@ -1,12 +1,10 @@
 import http.client
 import json
-import threading
 import time
 from contextlib import ExitStack
 
 import pytest
 import requests
-import uvicorn
 from playwright.sync_api import expect
 
 from rlmt.common.languages import language_pair
@@ -15,8 +13,10 @@ from rlmt.preferences.queue import Queue, Request
 from serve.api.access import fingerprint
 from serve.label.app import build_app
 from serve.label.links import SECRET_FILE, tokens
-from tests.browser import browser, page  # noqa: F401
-from tests.preferences.helpers import free_port, item, wait_until
+from tests.browser import browser, held, page, phone, press, tab_to  # noqa: F401
+from tests.preferences.helpers import item
+from tests.serve.helpers import running
+from tests.serve.proxy import behind_proxy
 
 # ruff: noqa: F811
 
@@ -30,12 +30,7 @@ def serve():
 
         def start(database, *items):
             Queue(database).ask_for(items[0].purpose, [Request(each, 2, -n) for n, each in enumerate(items)])
-            app = build_app(database, {fingerprint(name): name for name in NAMES})
-            server = uvicorn.Server(uvicorn.Config(app, port=free_port(), log_level="warning"))
-            threading.Thread(target=server.run).start()
-            stack.callback(setattr, server, "should_exit", True)
-            wait_until(lambda: server.started)
-            return f"http://127.0.0.1:{server.config.port}"
+            return stack.enter_context(running(build_app(database, {fingerprint(name): name for name in NAMES})))
 
         yield start
 
@@ -43,11 +38,6 @@ def serve():
 def key_of(page, text):
     expect(page.locator(".card", has_text=text)).to_be_visible()
     return str(page.locator(".card .text").all_text_contents().index(text) + 1)
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
 
 
 def done(page, count):
@@ -80,18 +70,158 @@ def test_keyboard_ranks_ties_skips_undoes_and_corrects(page, serve, database):
     ]
 
 
-def test_a_phone_ranks_four_with_ties(browser, serve, database):
-    address = serve(database, item("source", "alpha", "beta", "gamma", "delta" * 40))
-    with browser.new_context(viewport={"width": 340, "height": 640}, has_touch=True, is_mobile=True) as phone:
-        page = phone.new_page()
-        page.goto(address + "#ana")
-        page.locator(".card", has_text="gamma").tap()
-        page.locator("#cards > div", has_text="alpha").get_by_text("As good as my last pick").tap()
-        assert page.evaluate("document.documentElement.scrollWidth") <= 340
-        page.get_by_text("The rest are equal").tap()
-        page.get_by_text("Save and next").tap()
-        done(page, 1)
+def test_a_phone_ranks_four_with_ties(phone, serve, database):
+    phone.goto(serve(database, item("source", "alpha", "beta", "gamma", "delta" * 40)) + "#ana")
+    phone.locator(".card", has_text="gamma").tap()
+    phone.locator("#cards > div", has_text="alpha").get_by_text("As good as my last pick").tap()
+    assert phone.evaluate("document.documentElement.scrollWidth") <= 340
+    phone.locator("#save").tap(force=True)
+    expect(phone.get_by_role("alert")).to_contain_text("give the others a place")
+    expect(phone.get_by_role("alert")).to_be_in_viewport(ratio=1)
+    phone.locator("#tie").tap()
+    phone.wait_for_timeout(300)
+    phone.get_by_text("Save and next").tap()
+    done(phone, 1)
     assert database.rankings()[0].scores == (1, 0, 1, 0)
+
+
+def items(count):
+    return [item(f"source {n}", f"good {n}", f"bad {n}") for n in range(count)]
+
+
+def answers(database):
+    return [(ranking.scores, ranking.better) for ranking in database.rankings()]
+
+
+def test_enter_presses_the_control_that_tab_reached(page, serve, database):
+    page.goto(serve(database, *items(3)) + "#ana")
+    bad, good = key_of(page, "bad 0"), key_of(page, "good 0")
+    press(page, bad)
+    tab_to(page, f"#card-{good}")
+    press(page, "Enter")
+    expect(page.locator(f"#card-{good}")).to_contain_text("Better")
+    press(page, "Enter")
+    press(page, key_of(page, "bad 1"))
+    tab_to(page, "#tie")
+    press(page, "Enter", "Enter")
+    press(page, key_of(page, "good 2"))
+    tab_to(page, "#write")
+    press(page, "Enter", "End", "!")
+    tab_to(page, "#save")
+    press(page, "Enter")
+    done(page, 3)
+    assert answers(database) == [((1, 0), None), ((0, 0), None), ((1, 0), "good 2!")]
+
+
+def test_keys_correct_any_question_of_a_survey(page, serve, database):
+    page.goto(serve(database, item("source", "new", "old", purpose="comparison")) + "#ana")
+    new, old = key_of(page, "new"), key_of(page, "old")
+    press(page, old, old, old, "ArrowUp", "ArrowUp", new)
+    tab_to(page, "#choice-1-T")
+    press(page, "Enter", "Enter")
+    done(page, 1)
+    assert [ranking.scores for ranking in database.rankings("comparison")] == [(1, 0), (0, 0), (0, 1)]
+
+
+def test_a_typed_translation_is_never_lost(page, serve, database):
+    page.goto(serve(database, *items(2)) + "#ana")
+    good, editor = key_of(page, "good 0"), page.locator("#better")
+    press(page, "e", "Control+a", "A", "Shift+Enter", "B", "Enter")
+    expect(page.get_by_role("alert")).to_contain_text("To save your translation")
+    press(page, "s")
+    expect(page.get_by_role("alert")).to_contain_text("Skipping does not save")
+    page.reload()
+    expect(editor).to_have_value("A\nB")
+    press(page, good, "Enter")
+    done(page, 1)
+    press(page, "e", "Control+a", "C", "Escape", "u")
+    expect(editor).to_have_value("A B")
+    press(page, good, "Enter")
+    expect(editor).to_have_value("C")
+    assert answers(database) == [((1, 0), "A B")]
+
+
+def test_the_editors_copy_is_no_correction(page, serve, database):
+    address = serve(database, *(queued := items(2)))
+    page.goto(address + "#ana")
+    bad, good = key_of(page, "bad 0"), key_of(page, "good 0")
+    press(page, bad, "e", "End", " ", "Escape", good)
+    expect(page.locator("#better")).to_have_value("good 0")
+    press(page, "Enter")
+    done(page, 1)
+    post(address, "answer", item=queued[1].id, places=[[1, 1]], better=" bad  1\n")
+    assert answers(database) == [((1, 0), None), ((0, 0), None)]
+
+
+def test_a_typed_translation_keeps_the_placeholders(serve, database):
+    address = serve(database, only := item("Hello {name}", "Hi {name}", "Hey {name}"))
+    refused = post(address, "answer", item=only.id, places=[[1, 2]], better="Hallo")
+    assert (refused.status_code, "lacks {name}" in refused.text, answers(database)) == (422, True, [])
+
+
+def test_a_double_click_or_tap_acts_once(page, phone, serve, database):
+    address = serve(database, *items(8))
+    page.goto(address + "#ana")
+    for count in (1, 2):
+        page.click("#skip")
+        expect(page.locator("#mine")).to_contain_text(f"0 done, {count} skipped")
+    for button, count in (("#undo", 1), ("#skip", 2)):
+        page.click(button)
+        expect(page.locator("#mine")).to_contain_text(f"{count} skipped")
+        # The second click comes after the reply, as it does from a quick server.
+        page.mouse.down(click_count=2), page.mouse.up(click_count=2)
+        page.wait_for_timeout(100)
+        assert Queue(database).assign("ana").skipped == count
+    phone.goto(address + "#ben")
+    expect(phone.locator("#skip")).to_be_visible()
+    box = phone.locator("#skip").bounding_box()
+    touches, started = phone.context.new_cdp_session(phone), time.time()
+    for count in (0, 1):
+        for kind, points in (("touchStart", [{"x": box["x"] + 9, "y": box["y"] + 9}]), ("touchEnd", [])):
+            event = {"type": kind, "touchPoints": points, "timestamp": started + 0.2 * count}
+            touches.send("Input.dispatchTouchEvent", event)
+        expect(phone.locator("#mine")).to_contain_text("1 skipped")
+    phone.wait_for_timeout(100)
+    assert Queue(database).assign("ben").skipped == 1
+
+
+def test_nothing_can_be_changed_while_a_save_is_slow(page, serve, database):
+    page.goto(serve(database, *items(1)) + "#ana")
+    bad, good = key_of(page, "bad 0"), key_of(page, "good 0")
+    with held(page, "**/answer"):
+        press(page, good, "Enter", bad)
+        page.click(f"#card-{bad}")
+        expect(page.locator("#notice")).to_have_text("Saving…")
+        expect(page.locator(f"#card-{good}")).to_contain_text("Better")
+    done(page, 1)
+    assert answers(database) == [((1, 0), None)]
+
+
+def test_a_stale_tab_does_not_overwrite_an_answer(page, serve, database):
+    address = serve(database, *(queued := items(2)))
+    page.goto(address + "#ana")
+    key_of(page, "good 0")
+    post(address, "answer", item=queued[0].id, places=[[1, 1]], better="mine")
+    press(page, "s")
+    expect(page.locator("#notice")).to_contain_text("already ranked")
+    post(address, "answer", item=queued[0].id, places=[[1, 1]])
+    assert answers(database) == [((0, 0), "mine")]
+
+
+def test_a_text_runs_in_the_direction_of_its_own_letters(page, serve, database):
+    page.goto(serve(database, item("NASA تصل اليوم", "OK تصل غدا", "Er sagte سلام und ging")) + "#ana")
+    expect(page.locator("#source")).to_have_css("direction", "rtl")
+    expect(page.locator(".card .text", has_text="OK")).to_have_css("direction", "rtl")
+    expect(page.locator(".card .text", has_text="sagte")).to_have_css("direction", "ltr")
+
+
+def test_it_works_behind_a_tls_proxy(browser, serve, database, tmp_path):
+    with behind_proxy(browser, serve(database, *items(2)), tmp_path) as (page, urls):
+        for count, url in enumerate(urls):
+            page.goto(f"{url}#ana")
+            press(page, key_of(page, f"good {count}"), "Enter")
+            done(page, count + 1)
+    assert answers(database) == [((1, 0), None)] * 2
 
 
 def test_a_comparison_asks_three_questions(page, serve, database):

@@ -1,16 +1,13 @@
 """Which model answers a client. The gateway is real, and each model only says its languages."""
 
-import threading
-
 import deepl
 import pytest
-import uvicorn
 
 from rlmt.common.languages import language_pair
 from rlmt.text.document import Translation
 from serve.api.app import build_app
 from serve.api.models import Route
-from tests.serve.helpers import call, wait_until
+from tests.serve.helpers import call, running
 
 
 class Naming(Route):
@@ -22,12 +19,8 @@ class Naming(Route):
 def url():
     pairs = [("en", "zh-TW"), ("en", "no"), ("en", "de"), ("fr", "de"), ("haw", "en")]
     app = build_app([Naming(language_pair(*pair), None, False) for pair in pairs], None)
-    server = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=0, log_level="error", ws="none"))
-    (thread := threading.Thread(target=server.run)).start()
-    wait_until(lambda: server.started)
-    yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
-    server.should_exit = True
-    thread.join()
+    with running(app) as address:
+        yield address
 
 
 def test_omegats_zh_finds_traditional_chinese(url):

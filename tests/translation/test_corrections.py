@@ -139,8 +139,9 @@ def pairing_counts(path, restructure):
     """Corrects a system's paragraphs of four sentences into a translator's own, who never saw the system's."""
     rng, counts, rows = random.Random(0), Counter(), []
     for line in map(json.loads, path.read_bytes().splitlines()):
-        machine, human = (next(t["text"] for t in line["translations"] if t["human"] == is_so) for is_so in (False, True))
-        if single_sentences([line["source"]], "en") and single_sentences([human], "de"):
+        texts = {each["human"]: each["text"] for each in reversed(line["translations"])}
+        machine, human = texts.get(False, ""), texts.get(True, "")
+        if machine and single_sentences([line["source"]], "en") and single_sentences([human], "de"):
             rows.append((line["source"], machine, human))
     for start in range(0, len(rows) - 3, 4):
         sources, machine, human = zip(*rows[start : start + 4], strict=True)
@@ -157,6 +158,7 @@ def pairing_counts(path, restructure):
     return counts
 
 
+@pytest.mark.slow
 def test_real_paragraphs_are_almost_never_paired_wrongly(data_folder):
     path = data_folder / "human-scores/mqm-newstest2020.en-de.jsonl"
     plain, changed = (pairing_counts(path, restructure) for restructure in (False, True))
