@@ -1,8 +1,6 @@
 """Runs a stage's loop on Ray Train's workers, and restarts them from the last checkpoint if one dies."""
 
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 
 import ray
 
@@ -10,9 +8,11 @@ from actors.placement import Allocation
 from actors.progress import RemoteProgress
 from actors.rank import RankCrash, run_rank
 from actors.reaper import reaped_folder
+from actors.survey import OWN_GPUS_ONLY
 from actors.zero import EngineOptions
 from rlmt.common.errors import UserError
 from rlmt.common.remote import fetch
+from rlmt.common.threads import in_background
 from rlmt.training.protocols import Workers
 from rlmt.training.stage import Stage
 
@@ -49,17 +49,23 @@ def _fit(
     with reaped_folder() as scratch:
         trainer = TrainerWithoutDatasets(
             lambda: run_rank(stored, ranks.threads, options),
-            torch_config=OnNodeAddress("nccl" if ranks.gpus else "gloo"),
+            torch_config=OnNodeAddress(),
             scaling_config=ScalingConfig(
                 num_workers=ranks.count,
                 use_gpu=bool(ranks.gpus),
                 resources_per_worker={"CPU": ranks.cpus, **({"GPU": ranks.gpus} if ranks.gpus else {})},
                 placement_strategy="PACK" if ranks.gpus else "SPREAD",
+                label_selector=dict(ranks.selector) or None,
             ),
-            run_config=RunConfig(name=name, storage_path=scratch, logging_config=LoggingConfig(log_level="CRITICAL")),
+            run_config=RunConfig(
+                name=name,
+                storage_path=scratch,
+                logging_config=LoggingConfig(log_level="CRITICAL"),
+                worker_runtime_env={"env_vars": dict(OWN_GPUS_ONLY)},
+            ),
         )
         # Off the main thread, Ray Train leaves Ctrl-C to us; its own handler exits with status 0.
-        fitting = _in_background(trainer.fit)
+        fitting = in_background(trainer.fit)
         while wait([fitting], timeout=0.25).not_done:
             progress.relay()
     progress.relay()
@@ -67,17 +73,3 @@ def _fit(
         return error.worker_failures
     fitting.result()
     return {}
-
-
-def _in_background(work: Callable[[], object]) -> Future[object]:
-    """Runs `work` in a daemon thread. An executor's thread would keep the process from exiting."""
-    future: Future[object] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future

@@ -1,20 +1,23 @@
 """Freezes a model for decoding, with its matrices in the compute type and laid out once for the hardware."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 
 import torch
 from torch import Tensor, nn
 
 from rlmt.common.hardware import has_int8, uses_onednn
 from rlmt.models.family import Family
+from rlmt.models.softmax import soft_cap
 from rlmt.models.types import Weights
 
 # oneDNN lays the weights out for this batch size. Other sizes work, a little more slowly.
 _TYPICAL_ROWS = 256
 _ZERO_POINT = 128
+# A GPU's fast kernels need rows of a multiple of this many outputs, which Marian's and NLLB's vocabularies are not.
+_ALIGNMENT = 8
 
 
 def _largest_in_rows(values: Tensor) -> Tensor:
@@ -36,7 +39,8 @@ class _Quantizer:
         return self._result
 
 
-_quantizer: ContextVar[_Quantizer | None] = ContextVar("quantizer", default=None)
+# Holds each decoding thread's `quantizer`. torch.compile cannot read a context variable.
+_thread = threading.local()
 
 
 class _FrozenLinear(nn.Module):
@@ -45,11 +49,16 @@ class _FrozenLinear(nn.Module):
         self._dtype, self._device = dtype, linear.weight.device
         self._prepacked = uses_onednn(dtype, self._device)
         self._bias: Tensor | None = None
+        self._spare = -linear.out_features % _ALIGNMENT
         for name, parameter in linear.named_parameters():
             self.set(name, parameter.detach())
 
     def set(self, name: str, values: Tensor) -> None:
-        values = values.to(self._device, self._dtype, copy=True)
+        if self._spare:
+            values = torch.cat([values, values.new_zeros(self._spare, *values.shape[1:])])
+        # A CUDA graph reads the weights where they were when it was captured.
+        held = None if self._prepacked else getattr(self, f"_{name}", None)
+        values = values.to(self._device, self._dtype, copy=True) if held is None else held.copy_(values)
         if name == "bias":
             self._bias = values
         else:
@@ -57,7 +66,11 @@ class _FrozenLinear(nn.Module):
             self._int8: tuple[Tensor, Tensor, Tensor] | None = None
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if quantizer := _quantizer.get():
+        outputs = self._multiply(inputs)
+        return outputs[..., : -self._spare] if self._spare else outputs
+
+    def _multiply(self, inputs: Tensor) -> Tensor:
+        if quantizer := getattr(_thread, "quantizer", None):
             return self._in_int8(*quantizer(inputs))
         inputs = inputs.to(self._dtype)
         if self._prepacked:
@@ -86,11 +99,11 @@ class FrozenModel:
         model = family.model.requires_grad_(False)
         names = defaultdict(list)
         for name, parameter in model.named_parameters(remove_duplicate=False):
-            names[parameter].append(name)
+            names[id(parameter)].append(name)
         self._tied_names = {tied[0]: tied for tied in names.values()}
-        for name, module in list(model.named_modules()):
-            if isinstance(module, nn.Linear):
-                model.set_submodule(name, _FrozenLinear(module, dtype))
+        # By name, so that each layer is freed as it is replaced.
+        for name in [name for name, module in model.named_modules() if isinstance(module, nn.Linear)]:
+            model.set_submodule(name, _FrozenLinear(model.get_submodule(name), dtype))
         self._head = model.get_output_embeddings()
         if family.output_bias is not None:
             self._head.set("bias", family.output_bias)
@@ -98,21 +111,22 @@ class FrozenModel:
     @contextmanager
     def in_int8(self, wanted: bool) -> Iterator[None]:
         """Multiplies matrices in 8 bits within the block, where the hardware gains by it."""
-        token = _quantizer.set(_Quantizer() if wanted and has_int8(self.device) else None)
+        _thread.quantizer = _Quantizer() if wanted and has_int8(self.device) else None
         try:
             yield
         finally:
-            _quantizer.reset(token)
+            _thread.quantizer = None
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self._head(hidden)
+        return soft_cap(self._head(hidden), self.family.logit_cap)
 
     def load(self, weights: Weights) -> None:
         for first_name, names in self._tied_names.items():
+            values = weights[first_name]
             for name in names:
                 path, _, attribute = name.rpartition(".")
                 module = self.family.model.get_submodule(path)
                 if isinstance(module, _FrozenLinear):
-                    module.set(attribute, weights[first_name])
+                    module.set(attribute, values)
                 else:
-                    getattr(module, attribute).copy_(weights[first_name])
+                    getattr(module, attribute).copy_(values)

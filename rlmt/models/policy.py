@@ -60,7 +60,7 @@ class Policy(nn.Module):
         self.rate_factors: dict[str, float] = {}
         weight = self.model.get_output_embeddings().weight
         self.vocabulary = len(weight)
-        self.head = OutputHead(weight)
+        self.head = OutputHead(weight, family.logit_cap)
         self.value = nn.Linear(weight.shape[1], 1, device=weight.device) if with_value else None
         if self.value is not None:
             nn.init.zeros_(self.value.weight)
@@ -83,7 +83,8 @@ class Policy(nn.Module):
                 for prefix, group in zip(prefixes, groups, strict=True)
             ]
         )
-        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+        # The cache would keep a rounded copy of every trained matrix, and each is used once.
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False):
             sources = PackedSources(family, [group.source for group in groups], dtype) if family.has_encoder else None
             hidden = family.decode(PackedForest(family, forest, sources, dtype))
         targets = [target for group in groups for target in group.targets]
