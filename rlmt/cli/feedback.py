@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
             with Display() as display:
                 machine = translator.run(Job([source for source, _ in part]), display)
             edits = [PostEdit(*pair, own.text, origin) for pair, own in zip(part, machine, strict=True)]
-            database.add_post_edits(edits)
+            database.add_post_edits(edits, restore=True)
             corrected += sum(edit.text != edit.machine for edit in edits)
     for skipped in corpus.reading.skips():
         print(f"skipped {skipped}", file=sys.stderr)

@@ -20,6 +20,7 @@ from rlmt.text.sentences import Span, sentence_spans
 _LINE_BREAK = regex.compile(r"[\t\n]")
 _LINE = regex.compile(r"[^\s\0](?:[^\0]*[^\s\0])?")
 _CONTENT = regex.compile(r"[\w\p{Sc}\p{So}]")
+_STRAY_MARKS = regex.compile(r"""(?: *+[\p{Sentence_Terminal}\p{Quotation_Mark}\p{Pe}…]++(?![^\s<]))*+""")
 _SPACES = regex.compile(r"[ \t\n\r\f]++")
 
 
@@ -98,12 +99,18 @@ def _translated_pieces(text: str, document: Document, earlier: Sequence[_Piece])
         sentence = regex.compile(r"(?<![^\s>])\L<known>(?![^\s<])", known=known, cache_pattern=False)
         kept = [match.span() for match in sentence.finditer(text)]
         rest = sentence.sub(lambda match: "\v" * len(match[0]), text)
-    return _pieces(text, [*kept, *sentence_spans(rest, language, lambda _: True, document.is_html)], document.is_html)
+    spans = sorted([*kept, *sentence_spans(rest, language, lambda _: True, document.is_html)])
+    # The splitter leaves out marks that stand apart at a sentence's end, and they may be the very edit.
+    spans = [
+        (start, marks.end() if (marks := _STRAY_MARKS.match(text, end, following)) else end)
+        for (start, end), (following, _) in pairwise([*spans, (len(text), 0)])
+    ]
+    return _pieces(text, spans, document.is_html)
 
 
 def _pieces(text: str, sentences: Sequence[Span], is_html: bool, are_all: bool = False) -> list[_Piece]:
     """Returns the sentences, any content between them unless they `are_all`, and the layout that parts them."""
-    spans = sorted([*sentences, *(() if are_all else _other_content(text, sorted(sentences), is_html))])
+    spans = sorted([*sentences, *(() if are_all else _other_content(text, sentences, is_html))])
     pieces = []
     for (_, position), (start, end) in pairwise([(0, 0), *spans]):
         gap = text[position:start]
