@@ -22,6 +22,7 @@ from rlmt.models.card import Card
 from rlmt.models.reference import FrozenReference
 from rlmt.rewards.build import build_reward
 from rlmt.run.config import RunConfig
+from rlmt.run.inputs import selecting_rewards
 from rlmt.training.protocols import Workers
 from rlmt.training.stage import Stage
 
@@ -35,6 +36,7 @@ class RayBackend:
         rewards = [each.reward for each in needs if each.reward] + (
             [comet_reward(config.comet)] if config.comet else []
         )
+        rewards += selecting_rewards(config).values()
         wanted = {
             "trainer": True,
             "rollout": True,

@@ -6,4 +6,4 @@ data: {train: [wmt15, wmt16], dev: wmt13, test: [wmt14/full, wmt17]}
 output: runs/comet-simcl
 stages: [simcl]
 comet: Unbabel/wmt22-comet-da
-simcl: {reward: comet, metric: chrf}
+simcl: {reward: comet}

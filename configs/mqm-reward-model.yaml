@@ -24,7 +24,9 @@ reward_model:
   checkpoint_minutes: 3
 
 ppo:
-  reward: reward_model
+  add_feedback: false
+  replay: 0
+  kl_weight: 0.01
   samples: 4
   pretrain_weight: 0.1
   metric: chrf

@@ -25,14 +25,16 @@ preferences:
   llm: {model: Qwen/Qwen2.5-7B-Instruct, endpoint: "http://127.0.0.1:8000/v1"}
   ranked_by: people
 
+# This encoder reads both languages. The paper's, google-bert/bert-base-chinese, cannot read the source, and so cannot
+# learn what is faithful: docs/preferences.md runs the paper's arms with it.
 reward_model:
-  encoder: google-bert/bert-base-chinese
+  encoder: FacebookAI/xlm-roberta-base
 
 # The paper gives no values for PPO, so these are cautious ones.
 ppo:
-  reward: reward_model
+  epochs: 1
+  batch_sources: 32
   baseline: critic
   samples: 4
   learning_rate: 2.0e-5
   pretrain_weight: 0.1
-  metric: chrf

@@ -8,6 +8,7 @@ from pathlib import Path
 from rlmt.common.errors import UserError
 from rlmt.data.reader import read_corpus
 from rlmt.preferences import Origin, PostEdit, PreferenceDatabase
+from rlmt.run.folder import RunFolder
 from rlmt.translation.service import ServedModel
 
 # A larger part translates faster, and more of it is lost to an interruption.
@@ -54,4 +55,6 @@ def run(arguments: argparse.Namespace) -> None:
 def _next_run(run: Path) -> str:
     """Returns the command that learns from the corrections. The run's own config gives the same dev and test sets."""
     overrides = [f"model={run}", f"output={run}-next", f"preferences.files={run}", "preferences.sources=0"]
+    # The first release stored its defaults there, with which the stage learns next to nothing.
+    overrides += ["dpo={}"] * ("dpo" in RunFolder(str(run)).first_format_stages())
     return shlex.join(["rlmt", "train", str(run / "config.yaml"), *overrides, "stages=[preferences,dpo]"])

@@ -14,6 +14,7 @@ from rlmt.config.rewards import RewardSpec
 from rlmt.data.reader import read_corpus, read_lines
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward, check_reward, needs_references
+from rlmt.rewards.parts import without_parts
 
 # More lines fill a model's batches better, and delay the first output.
 _LINES_AT_ONCE = 512
@@ -75,6 +76,6 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"mean {total / len(corpus):.4f} over {len(corpus):,} translations", file=sys.stderr)
     for skip in corpus.reading.skips():
         print(f"skipped {skip}", file=sys.stderr)
-    for name, count in (+reward.counts).items():
+    for name, count in without_parts(+reward.counts).items():
         effect = "cut to the model's length" if name == "truncated" else f"lowered by the '{name}' guard"
         print(f"{count:,} {effect}", file=sys.stderr)

@@ -23,6 +23,6 @@ def run(arguments: argparse.Namespace) -> None:
     except RankingsNeeded as pause:
         display.note(str(pause))
         return
-    if report.tests:
+    if report.tests or report.feedback:
         print(report.text())
     print(RunFolder(config.output))

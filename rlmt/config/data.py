@@ -13,7 +13,8 @@ class DataConfig(Section):
     train: Corpora = Field(min_length=1)
     """One corpus or a list: a file, the stem of line-aligned files, a sacreBLEU test set or `hf:NAME`."""
     dev: str | None = None
-    """The corpus that selects each stage's model. Without it, a seeded one is split off train."""
+    """The corpus that selects each stage's model. Without it, a seeded one is split off train. It needs
+    references only where BLEU, chrF or a reward that reads them selects."""
     test: Corpora = Field(default=[])
     """One corpus or a list, scored for the report only."""
     dev_size: PositiveInt = 500

@@ -1,6 +1,6 @@
 """The sections of the stages that tune the translator."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
     Field,
@@ -8,6 +8,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationError,
     field_validator,
     model_validator,
 )
@@ -18,6 +19,7 @@ from rlmt.config.search import Search
 from rlmt.config.training import Training
 
 MetricName = Literal["bleu", "chrf", "plain_bleu", "plain_chrf"]
+OVERLAP_METRICS: tuple[MetricName, ...] = get_args(MetricName)
 
 
 class Lora(Section):
@@ -32,8 +34,17 @@ class Tuning(Training):
     """AdamW's peak rate for each tensor, as a share of the size (root mean square) of its weights."""
     learning_rate: PositiveFloat | None = None
     """Replaces `relative_rate`: one peak rate for all weights."""
-    metric: MetricName = "bleu"
-    """The dev score that selects the stage's model. The `plain_` ones take all quotation marks for one."""
+    metric: str = "bleu"
+    """The dev score that selects the stage's model: `bleu` or `chrf`; `plain_bleu` or `plain_chrf`, which take all
+    quotation marks for one; `agreement` with the feedback; `reward`, the stage's own; or any reward's name, such as
+    `comet`. A stage whose reward is more than BLEU and chrF selects by `reward` unless this is set."""
+    max_drift: float = Field(default=25, ge=0, le=100)
+    """Selection by a reward or by agreement refuses a model whose translations have moved this many chrF points from
+    the base model's, where no feedback or reference asks for it."""
+    add_feedback: bool = True
+    """Add the sources of the run's rankings and corrections to `data.train`, with what people wrote as references."""
+    dev_share: float = Field(default=0.1, ge=0, le=0.5)
+    """The share of the run's rankings that is held out. After a `reward_model` stage, the same as its."""
     freeze_embeddings: bool = False
     """Keep the token embeddings and the output head as they are."""
     freeze_layers: NonNegativeInt = 0
@@ -43,9 +54,31 @@ class Tuning(Training):
     average_last: PositiveInt = 1
     """The mean of the weights at this many last validations also competes on dev."""
 
+    with_reward_model: ClassVar[dict[str, Any]] = {}
+    """Defaults that replace the others where the reward is the run's own reward model."""
+
+    @field_validator("metric")
+    @classmethod
+    def _known_metric(cls, name: str) -> str:
+        if name == "reward" and "reward" not in cls.model_fields:
+            raise ValueError("this stage has no reward of its own: name one, such as comet")
+        if name not in (*OVERLAP_METRICS, "agreement", "reward"):
+            try:
+                RewardSpec.model_validate(name)
+            except ValidationError as error:
+                reason = error.errors()[0]["ctx"]["error"]
+                raise ValueError(f"expected {', '.join(OVERLAP_METRICS)}, agreement or a reward; {reason}") from None
+        return name
+
     @property
     def peak_rate(self) -> float:
         return self.learning_rate or self.relative_rate
+
+    @property
+    def metric_reward(self) -> RewardSpec | None:
+        """The reward that `metric` names, if it is not the stage's own."""
+        is_built_in = self.metric in (*OVERLAP_METRICS, "agreement", "reward")
+        return None if is_built_in else RewardSpec.model_validate(self.metric)
 
 
 class Sft(Tuning):
@@ -65,7 +98,7 @@ class Simcl(Tuning):
     search: Search = Search(candidates=8)
     """How candidates are made."""
     reward: RewardSpec = RewardSpec()
-    """What ranks the candidates."""
+    """What ranks the candidates. After a `reward_model` stage, that model unless this is set."""
     regenerate_every: PositiveInt | None = 8
     """Steps after which the current model makes new candidates. With `null`, the base model's are kept."""
     objective: Literal["risk", "hinge"] = "risk"
@@ -105,7 +138,7 @@ class Ppo(Tuning):
     temperature: PositiveFloat = 0.8
     """Of sampling. The policy and the reference model score samples at it too."""
     reward: RewardSpec = RewardSpec()
-    """What scores the samples."""
+    """What scores the samples. After a `reward_model` stage, that model unless this is set."""
     baseline: Literal["rloo", "grpo", "critic"] = "rloo"
     """What a reward is compared with: the source's other samples, or a value head, which a single sample gets."""
     passes: PositiveInt = 1
@@ -130,8 +163,19 @@ class Ppo(Tuning):
     """Nats per translation towards which `kl_weight` adapts. Unset: it stays fixed."""
     pretrain_weight: NonNegativeFloat = 1
     """Gamma: the weight of cross-entropy on the references, where there are any."""
+    replay: NonNegativeFloat = 1
+    """With feedback on a topic: sentences of `data.train` off that topic, for each source of a rollout, that are
+    trained to keep the base model's translation. With 0, the reward applies to all sources."""
     importance_cap: float = Field(default=2, ge=1)
     """Truncates the weight that corrects for rollout and trainer probabilities differing."""
+
+    with_reward_model: ClassVar[dict[str, Any]] = {
+        "epochs": None,
+        "batch_sources": 16,
+        "samples": 6,
+        "relative_rate": 3e-3,
+        "kl_weight": 0.03,
+    }
 
     @model_validator(mode="before")
     @classmethod
@@ -148,12 +192,19 @@ class Ppo(Tuning):
 
 
 class Dpo(Tuning):
-    relative_rate: PositiveFloat = 1e-4
+    epochs: PositiveFloat | None = None
+    relative_rate: PositiveFloat = 3e-3
+    metric: str = "agreement"
     objective: Literal["cpo", "dpo"] = "cpo"
     """`cpo` also trains on the best translation, and needs no reference model."""
     beta: PositiveFloat = 0.1
     """Scales the log-probabilities that are compared."""
-    rankings: PositiveInt = 32
+    rankings: PositiveInt = 16
     """Rankings per step."""
+    correction_repeats: PositiveInt = 4
+    """How often a correction comes in each epoch, as it is to be learned by heart."""
+    replay: NonNegativeFloat = 1
+    """Sentences of `data.train` that the feedback does not concern, for each ranking of a step, that are trained to
+    keep the base model's translation."""
     dropout: float = Field(default=0, ge=0, lt=1)
     """Wherever the architecture has dropout."""

@@ -8,8 +8,8 @@ from rlmt.common.section import Section
 
 
 class Training(Section):
-    epochs: PositiveFloat = 1
-    """Passes over the training data."""
+    epochs: PositiveFloat | None = 1
+    """Passes over the training data. With `null`, a stage that learns from feedback is as long as that needs."""
     steps: PositiveInt | None = None
     """Replaces `epochs`."""
     warmup_steps: NonNegativeInt | None = None

@@ -19,6 +19,7 @@ from rlmt.common.validation import first_problem
 from rlmt.data.corpus import Corpus
 from rlmt.evaluation.comparison import SystemScores, Verdict, added_faults, average, significant_changes, verdict
 from rlmt.evaluation.faults import ANY
+from rlmt.evaluation.following import Following
 from rlmt.evaluation.outputs import Output
 from rlmt.evaluation.saving import save_translations
 from rlmt.evaluation.significance import Estimate
@@ -36,7 +37,8 @@ _TITLES = {
     "plain_bleu": "BLEU, normalised",
     "plain_chrf": "chrF, normalised",
 }
-_CURVES = ("dev_bleu", "dev_chrf", "dev_accuracy", "reward", "kl", "loss")
+# Each dev score but these two, each part of a mixed reward, and three of a step's metrics.
+_CURVE = regex.compile(r"dev_(?!length_penalty$|loss$).+|reward(/.+)?|kl|loss")
 # More points would show finer detail, in a larger page.
 _CURVE_POINTS = 200
 # Characters shown of a segment. Marking its differences takes quadratic time, and the saved translations are whole.
@@ -74,6 +76,8 @@ class Report:
     """What was tuned on dev, if anything: the `value`, its `dev` score by `metric`, and the `base` model's value."""
     setup: Setup | None = None
     """The first release's reports have none."""
+    feedback: Following | None = None
+    """What a run with rankings or corrections has learned of them."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -116,6 +120,27 @@ class Report:
             corpora = " + ".join(self.labels[name] for name in names) or "split off train"
             facts.append((role, f"{corpora} ({size:,} segment{'s' * (size != 1)})"))
         return facts
+
+    @property
+    def learned(self) -> list[tuple[str, str]]:
+        """Answers whether the model has learned what it was asked, as headings and their texts."""
+        lines = []
+        if following := self.feedback:
+            if tally := following.preferences:
+                shares = f"{tally.after:.0f}% of {tally.total:,} held out (base model: {tally.before:.0f}%)"
+                lines.append(("preferences followed", shares))
+            if tally := following.corrections:
+                before, after = (round(share * tally.total / 100) for share in (tally.before, tally.after))
+                lines.append(("corrections reproduced", f"{after:,} of {tally.total:,} (base model: {before:,})"))
+            if (drift := following.drift).segments:
+                where = f"on the {drift.segments:,} dev segments that the feedback does not concern"
+                lines.append(("drift", f"{drift.value:.1f} chrF points from the base model, {where}"))
+            if following.topic:
+                lines.append(("topic of the feedback", f"sources with {', '.join(following.topic)}"))
+        for result in self.stages.values():
+            if following and result.get("metric") == "accuracy":
+                lines.append(("reward model's accuracy", f"{result['dev']['accuracy']:.0f}% of held-out pairs"))
+        return lines
 
     @property
     def titles(self) -> dict[str, str]:
@@ -170,10 +195,12 @@ class Report:
             "averages": [asdict(system) for system in self.averages],
             "stages": self.stages,
             "length_penalty": self.length_penalty,
+            "feedback": self.feedback and asdict(self.feedback),
         }
 
     def text(self) -> str:
         parts, titles, labels = [_table(self.facts) + "\n"] if self.setup else [], self.titles, self.labels
+        parts += [_table(self.learned) + "\n"] if self.learned else []
         for heading, systems in self.tables:
             names = [labels.get(system.model, system.model) for system in systems]
             cells = [[_cell(system.scores[metric]) for metric in titles] for system in systems]
@@ -266,7 +293,7 @@ def _marked(text: str, other: str) -> Iterator[tuple[str, bool]]:
 
 def _curves(lines: Sequence[Mapping[str, float]]) -> Iterator[dict[str, Any]]:
     """Yields each logged curve as the points of an SVG line, in a box of 100 by 40."""
-    for name in _CURVES:
+    for name in filter(_CURVE.fullmatch, dict.fromkeys(name for line in lines for name in line)):
         points = [(line["step"], line[name]) for line in lines if name in line]
         if len(points) > 1:
             points = [*points[: -1 : 1 + len(points) // _CURVE_POINTS], points[-1]]

@@ -20,6 +20,18 @@ class ScoredTexts:
     document: str | None
     scores: dict[str, float]
     """The score of each translation. Higher is better."""
+    is_written: bool = False
+    """Whether a person wrote the best translation, which is then a reference too."""
+    is_correction: bool = False
+    """Whether the best translation is a post-edit, which the model should reproduce."""
+
+    @property
+    def best(self) -> str:
+        return max(self.scores, key=self.scores.__getitem__)
+
+    @property
+    def worst(self) -> str:
+        return min(self.scores, key=self.scores.__getitem__)
 
 
 def scored_texts(rankings: Iterable[Ranking], language: str) -> list[ScoredTexts]:

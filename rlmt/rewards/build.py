@@ -11,6 +11,7 @@ from rlmt.rewards.base import RewardFactory
 from rlmt.rewards.function import function_factory
 from rlmt.rewards.guards import Guards
 from rlmt.rewards.mix import MixedReward
+from rlmt.rewards.parts import Tallied
 
 
 def _factory(name: str, languages: LanguagePair) -> RewardFactory:
@@ -44,4 +45,6 @@ def build_reward(spec: RewardSpec, languages: LanguagePair, reward_model: Path |
     counts: Counter[str] = Counter()
     own = {"reward_model": f"reward_model:{reward_model or ''}"}
     parts = [(_factory(own.get(name, name), languages).build(counts), weight) for name, weight in spec.mix.items()]
+    if len(parts) > 1:
+        parts = [(Tallied(part, name, counts), weight) for name, (part, weight) in zip(spec.mix, parts, strict=True)]
     return MixedReward(parts, Guards(spec.guards, languages), languages.target, counts)

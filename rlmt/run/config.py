@@ -17,14 +17,22 @@ from rlmt.common.languages import LanguagePair
 from rlmt.common.section import Section
 from rlmt.config.data import DataConfig
 from rlmt.config.resources import Resources
+from rlmt.config.rewards import RewardSpec
 from rlmt.config.scratch import Scratch
 from rlmt.config.search import Search
-from rlmt.config.stages import Sft
+from rlmt.config.stages import Sft, Tuning
 from rlmt.stages.registry import STAGES, Needs
 
 
 def _model_kind(value: object) -> str:
     return "shape" if isinstance(value, dict | Scratch) else ""
+
+
+def with_defaults(section: Tuning, defaults: dict[str, Any]) -> Tuning:
+    """Gives these values to the keys that the section has and the user has not set. They stay unset."""
+    values, given = dict(section), section.model_fields_set
+    values |= {key: value for key, value in defaults.items() if key in values and key not in given}
+    return section.model_construct(given, **values)
 
 
 class RunConfig(Section):
@@ -58,6 +66,34 @@ class RunConfig(Section):
     def needs(self) -> dict[str, Needs]:
         """What each of the run's stages needs."""
         return {name: STAGES[name].needs(self.section(name)) for name in self.stages}
+
+    @property
+    def tuning(self) -> dict[str, Tuning]:
+        """The settings of the run's stages that tune the translator."""
+        return {name: self.section(name) for name in self.stages if STAGES[name].gives == "translator"}
+
+    def has_feedback(self, stage: str) -> bool:
+        """Says whether the run has rankings or corrections by the time of `stage`."""
+        so_far = self.stages[: self.stages.index(stage) + 1]
+        return any(STAGES[name].gives == "rankings" or self.needs[name].rankings for name in so_far)
+
+    @field_validator("*")
+    @classmethod
+    def _follows_earlier_stages(cls, section: Any, info: ValidationInfo) -> Any:
+        """Gives a stage the defaults that depend on its reward, and on the stages before it."""
+        stages = info.data.get("stages", [])
+        if not isinstance(section, Tuning) or info.field_name not in stages:
+            return section
+        before = stages[: stages.index(info.field_name)]
+        learned = next((info.data.get(name) for name in before if STAGES[name].gives == "reward_model"), None)
+        if learned:
+            section = with_defaults(
+                section, {"reward": RewardSpec(mix={"reward_model": 1}), "dev_share": learned.dev_share}
+            )
+        reward = getattr(section, "reward", RewardSpec())
+        if reward.mix.keys() - RewardSpec().mix.keys():
+            section = with_defaults(section, {"metric": "reward"})
+        return with_defaults(section, section.with_reward_model) if reward.uses_own_reward_model else section
 
     @field_validator("sft", check_fields=False)
     @classmethod

@@ -23,7 +23,7 @@ from rlmt.run.config import RunConfig
 from rlmt.stages.registry import STAGES
 from rlmt.training.folder import SELECTION_FILE, StageFolder
 
-FORMAT = 1
+FORMAT = 2
 _LIBRARIES = ("rlmt", "torch", "transformers", "ray", "deepspeed", "sacrebleu")
 
 
@@ -81,12 +81,18 @@ class RunFolder:
             return None
         if not (isinstance(stored, dict) and isinstance(stored.get("record"), dict)):
             return None
-        check_format(self.config, stored["record"].get("format"), FORMAT)
+        if stored["record"].get("format") != 1:
+            check_format(self.config, stored["record"].get("format"), FORMAT)
         return stored
 
     def begun_stages(self) -> list[str]:
         stored = self.stored_config() or {"stages": []}
         return [name for name in stored["stages"] if self.stage(name).has_begun]
+
+    def first_format_stages(self) -> list[str]:
+        """Gives the stages that began under the first format, and so under other defaults."""
+        record = (self.stored_config() or {}).get("record", {})
+        return self.begun_stages() if record.get("format") == 1 else record.get("first_format_stages", [])
 
     def require_unused(self) -> None:
         """Refuses a folder that has other files under the names that a run writes."""
@@ -99,12 +105,17 @@ class RunFolder:
         versions = {name: version(name) for name in _LIBRARIES}
         settings = config.model_dump(mode="json", exclude=STAGES.keys() - config.stages)
         settings["record"] = {"format": FORMAT, "versions": versions, "data": splits.fingerprints}
+        if stages := self.first_format_stages():
+            settings["record"]["first_format_stages"] = stages
         write_text(self.config, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
         with atomic_file(self.trained) as partial, partial.open("wb") as file:
             np.save(file, np.unique(splits.trained))
         if config.data.dev is None:
             pairs = zip(splits.whole_dev.sources, splits.whole_dev.references, strict=True)
-            lines = ({"source": source, "target": texts if len(texts) > 1 else texts[0]} for source, texts in pairs)
+            lines = (
+                {"source": source} | ({"target": texts if len(texts) > 1 else texts[0]} if texts else {})
+                for source, texts in pairs
+            )
             write_text(self.dev, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines))
 
     def keep_model(self, card: Card) -> None:

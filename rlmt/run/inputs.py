@@ -1,5 +1,6 @@
 """Reads and checks all that a run needs. Ray has not started yet, so mistakes show within seconds."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
@@ -12,6 +13,7 @@ from rlmt.common.progress import Progress
 from rlmt.common.remote import fetch, is_remote, store
 from rlmt.config.rewards import RewardSpec
 from rlmt.config.scratch import Scratch
+from rlmt.config.stages import OVERLAP_METRICS
 from rlmt.data.corpus import Corpus
 from rlmt.data.reader import read_corpus
 from rlmt.data.splits import History, Splits, read_splits
@@ -21,7 +23,9 @@ from rlmt.models.card import Card, open_model
 from rlmt.models.codec import Codec
 from rlmt.models.scratch import create_model
 from rlmt.models.vocabulary import extend_model, listed, missing_characters
-from rlmt.rewards.build import check_reward
+from rlmt.preferences import PreferenceDatabase, exchange
+from rlmt.preferences.feedback import as_corpus, read_feedback
+from rlmt.rewards.build import check_reward, needs_references
 from rlmt.run.config import RunConfig
 from rlmt.run.folder import RunFolder, run_of
 from rlmt.stages.registry import STAGES
@@ -32,20 +36,44 @@ def stage_rewards(config: RunConfig) -> dict[str, RewardSpec]:
     return {name: needs.reward.anchored(Path.cwd()) for name, needs in config.needs.items() if needs.reward}
 
 
+def selecting_rewards(config: RunConfig) -> dict[str, RewardSpec]:
+    """Gives the rewards that select a stage's model and are not its own."""
+    named = {name: settings.metric_reward for name, settings in config.tuning.items()}
+    return {name: reward.anchored(Path.cwd()) for name, reward in named.items() if reward}
+
+
+def describe_stages(config: RunConfig) -> Iterator[str]:
+    """Says of each stage that trains what it optimises, and what selects its model."""
+    for name, needs in config.needs.items():
+        if STAGES[name].gives == "rankings":
+            continue
+        metric = config.tuning[name].metric if name in config.tuning else "accuracy on held-out rankings"
+        selects = {"reward": "that reward on dev", "agreement": "agreement with the feedback"}.get(metric, metric)
+        if name in config.tuning:
+            selects += " on dev" if metric in OVERLAP_METRICS else ", unless faults or drift rise too far"
+        objective = f"the reward {needs.reward}" if needs.reward else STAGES[name].objective
+        yield f"{name}: optimises {objective}; selects by {selects}"
+
+
 def read_inputs(config: RunConfig, progress: Progress) -> Splits:
     uses_rankings = any(needs.rankings or STAGES[name].gives == "rankings" for name, needs in config.needs.items())
     if uses_rankings and is_remote(config.output):
         raise UserError("output: the preference database needs a folder on a disk, not a remote address")
     languages = config.languages
     splits = read_splits(config.data, languages, config.seed, _history(config))
-    for corpus in (splits.dev, *splits.tests.values()):
+    for corpus in splits.tests.values():
         require_references(corpus)
     has_references, has_reward_model = bool(splits.train.reference_counts.any()), False
     for name, needs in config.needs.items():
-        if needs.references and not has_references:
+        settings = config.tuning.get(name)
+        # What people wrote in the feedback are references too.
+        has_any = has_references or bool(settings and settings.add_feedback and config.has_feedback(name))
+        if needs.references and not has_any:
             raise UserError(f"data.train has no reference translations, which the cross-entropy of {name} needs")
         if needs.reward:
-            check_reward(needs.reward.anchored(Path.cwd()), languages, has_references, has_reward_model)
+            check_reward(needs.reward.anchored(Path.cwd()), languages, has_any, has_reward_model)
+        if settings:
+            _check_metric(config, name, splits.dev, has_reward_model)
         has_reward_model |= STAGES[name].gives == "reward_model"
     if config.comet:
         check_reward(comet_reward(config.comet), languages, has_references=True, has_reward_model=False)
@@ -54,9 +82,21 @@ def read_inputs(config: RunConfig, progress: Progress) -> Splits:
     for name in config.stages:
         if check := STAGES[name].check:
             resolve_name(check)(config.section(name), languages, splits.dev)
-    for line in splits.summary():
+    for line in (*splits.summary(), *describe_stages(config)):
         progress.note(line)
     return splits
+
+
+def _check_metric(config: RunConfig, stage: str, dev: Corpus, has_reward_model: bool) -> None:
+    metric = config.tuning[stage].metric
+    if metric == "agreement" and not config.has_feedback(stage):
+        raise UserError(f"{stage}.metric: agreement needs rankings or corrections, so put the preferences stage first")
+    if metric in OVERLAP_METRICS and not config.has_feedback(stage):
+        require_references(dev)
+    if reward := (stage_rewards(config) if metric == "reward" else selecting_rewards(config)).get(stage):
+        check_reward(reward, config.languages, True, has_reward_model)
+        if needs_references(reward, config.languages):
+            require_references(dev)
 
 
 def open_base(config: RunConfig, train: Corpus, folder: RunFolder, progress: Progress) -> Card:
@@ -77,12 +117,22 @@ def _write_start(config: RunConfig, train: Corpus, start: Path, progress: Progre
             create_model(config.model, train, config.languages, config.seed, Path(untrained))
         named = config.model if isinstance(config.model, str) else None
         card = open_model(named or untrained, config.languages.source, config.languages.target)
-        if characters := missing_characters(train, Codec(card)):
+        if characters := missing_characters(Corpus.join([train, _corrections(config)]), Codec(card)):
             progress.note(f"added to the model's vocabulary: {listed(characters)}")
         if characters or not named:
             with atomic_folder(start) as partial:
                 extend_model(card, characters, partial)
             store(start)
+
+
+def _corrections(config: RunConfig) -> Corpus:
+    """Reads the corrections that the run will import. To reproduce them, the model needs all their letters."""
+    files = [path for name in config.stages for path in getattr(config.section(name), "files", ())]
+    with TemporaryDirectory() as folder:
+        database = PreferenceDatabase(Path(folder), config.languages)
+        for path in files:
+            exchange.store(database, exchange.open_preferences(path))
+        return as_corpus([each for each in read_feedback(database)[0] if each.is_correction])
 
 
 def _history(config: RunConfig) -> History:

@@ -1,7 +1,7 @@
 """A run: each stage in turn, from the model that the one before selected, and then the report."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pkgutil import resolve_name
@@ -13,19 +13,22 @@ from rlmt.data.corpus import Corpus
 from rlmt.data.keys import Keys
 from rlmt.evaluation.comparison import compare
 from rlmt.evaluation.dev_set import DevSet, as_scored
+from rlmt.evaluation.following import Following
 from rlmt.evaluation.metrics import comet_reward
 from rlmt.evaluation.outputs import Output, run_test
 from rlmt.evaluation.report import BASE, SELECTED, Report, Setup
+from rlmt.evaluation.translating import translate_corpus
 from rlmt.models.card import Card
 from rlmt.models.codec import Codec
 from rlmt.preferences.database import PreferenceDatabase
-from rlmt.preferences.rankings import ScoredTexts, outside, scored_texts
+from rlmt.preferences.feedback import Feedback, read_feedback
+from rlmt.preferences.rankings import ScoredTexts, outside
 from rlmt.rewards.build import needs_references
 from rlmt.run.backend import Backend
 from rlmt.run.config import RunConfig
 from rlmt.run.folder import RunFolder
-from rlmt.run.inputs import open_base, read_inputs, stage_rewards
-from rlmt.run.resuming import reconcile
+from rlmt.run.inputs import open_base, read_inputs, selecting_rewards, stage_rewards
+from rlmt.run.resuming import reconcile, with_first_defaults
 from rlmt.stages.registry import STAGES
 from rlmt.training.examples import Examples, tokenize
 from rlmt.training.metrics import read_metrics
@@ -36,12 +39,13 @@ from rlmt.training.stage import StageContext
 class Pipeline:
     def __init__(self, config: RunConfig, progress: Progress) -> None:
         self._config, self._progress, self._folder = config, progress, RunFolder(config.output)
-        self._translators = [name for name in config.stages if STAGES[name].gives == "translator"]
+        self._translators = list(config.tuning)
 
     def run(self, start_backend: Callable[[], AbstractContextManager[Backend]]) -> Report:
         """Runs or resumes the stages. The backend starts only if there is work, and once all has been checked."""
-        config, folder = self._config, self._folder
+        folder = self._folder
         with folder.locked():
+            config = self._config = with_first_defaults(self._config, folder.first_format_stages())
             self._splits = read_inputs(config, self._progress)
             reconcile(folder, config, self._splits.fingerprints, lambda name: self._stage(name).steps)
             if report := self._earlier_report():
@@ -87,41 +91,60 @@ class Pipeline:
 
     def _stage(self, name: str) -> Any:
         config, needs, reward = self._config, self._config.needs[name], stage_rewards(self._config).get(name)
+        rankings, feedback, examples = self._rankings(name), None, self._examples
+        if settings := config.tuning.get(name):
+            feedback = self._feedback(name, rankings)
+            if feedback and settings.add_feedback:
+                limit = examples.max_tokens
+                examples += tokenize(feedback.corpus(), Codec(self._base), self._folder.cache, limit)
         context = StageContext(
             folder=self._folder.stage(name),
             base=self._model_before(name),
             train=self._splits.train,
-            examples=self._examples,
+            examples=examples,
             dev=self._splits.dev,
             seed=config.seed,
             progress=self._progress,
-            rankings=self._rankings(name) if needs.rankings else (),
+            rankings=rankings,
             needs_references=needs.references or bool(reward and needs_references(reward, config.languages)),
             tunes_length_penalty=self._tunes_length_penalty,
+            feedback=feedback,
+            added_examples=len(examples) - len(self._examples),
         )
         return resolve_name(STAGES[name].implementation)(config.section(name), context)
 
     def _workers(self, backend: Backend, name: str) -> Workers:
         needs, base, reward = self._config.needs[name], self._model_before(name), stage_rewards(self._config).get(name)
         learned = next((each for each in self._config.stages if STAGES[each].gives == "reward_model"), "")
+        reward_model, selecting = self._folder.stage(learned).model, selecting_rewards(self._config).get(name)
+        # The stage's own reward comes last, as the actors load the latest in advance.
+        metric = backend.reward(selecting, reward_model) if selecting else None
+        own = backend.reward(reward, reward_model) if reward else None
         return Workers(
             backend.progress,
             generator=backend.generator(base) if needs.generator else None,
-            reward=backend.reward(reward, self._folder.stage(learned).model) if reward else None,
+            reward=own,
             reference=backend.reference(base) if needs.reference_model else None,
             overlap=backend.overlaps,
+            metric=own if name in self._translators and self._config.tuning[name].metric == "reward" else metric,
         )
+
+    def _feedback(self, name: str, rankings: Sequence[ScoredTexts]) -> Feedback | None:
+        share = self._config.tuning[name].dev_share
+        return Feedback.split(rankings, share, self._config.seed, self._splits.train) if rankings else None
 
     def _rankings(self, name: str) -> list[ScoredTexts]:
         """Leaves out the sources of dev and test, which the translator would learn from them or from their reward."""
-        languages, splits = self._config.languages, self._splits
-        stored = PreferenceDatabase(self._folder.path, languages).training_rankings()
-        decided = scored_texts(stored, languages.target)
+        if STAGES[name].gives == "rankings" or not self._config.has_feedback(name):
+            return []
+        splits = self._splits
+        decided, ties = read_feedback(PreferenceDatabase(self._folder.path, self._config.languages))
         usable = outside(decided, Keys(Corpus.join([splits.whole_dev, *splits.tests.values()])))
-        for count, reason in (len(stored) - len(decided), "are all ties"), (len(decided) - len(usable), "are held out"):
+        for count, reason in (ties, "are all ties"), (len(decided) - len(usable), "are held out"):
             if count:
                 self._progress.note(f"{name}: {count:,} rankings {reason}, and are not learned from")
-        if (pinned := self._folder.stage(name).pin_rankings(usable)) != usable:
+        pinned = self._folder.stage(name).pin_rankings(usable)
+        if [each.scores for each in pinned] != [each.scores for each in usable]:
             self._progress.note(
                 f"{name}: goes on with the {len(pinned):,} rankings that it began with. A new run with"
                 f" preferences.files={self._folder} learns from the newer ones too."
@@ -131,15 +154,21 @@ class Pipeline:
     def _report(self, backend: Backend, results: dict[str, dict[str, Any]]) -> Report:
         """Makes the selected model the run's, tests it against the base model, and saves the translations of both."""
         config, splits, outputs, systems, length_penalty = self._config, self._splits, {}, {}, None
+        following = None
         if self._translators:
             first, last = results[self._translators[0]], results[self._translators[-1]]
             base, _ = self._tuned(backend, self._base, first["start"], last["metric"])
             selected, scores = self._tuned(backend, self._model_before(None), last["dev"], last["metric"])
-            if self._tunes_length_penalty:
+            if "length_penalty" in scores:
                 length_penalty = {"value": scores["length_penalty"], "base": base.search.length_penalty}
                 length_penalty |= {"metric": last["metric"], "dev": scores[last["metric"]]}
             self._folder.keep_model(selected)
-            after, before = self._test(backend, selected), self._test(backend, base)
+            rankings = self._folder.stage(self._translators[-1]).rankings
+            feedback = self._feedback(self._translators[-1], rankings)
+            asked = Following.corpus(feedback, splits.dev) if feedback else None
+            (after, new), (before, old) = self._test(backend, selected, asked), self._test(backend, base, asked)
+            if feedback:
+                following = Following.of(feedback, splits.dev, old, new, config.languages.target)
             outputs = {name: {BASE: before[name], SELECTED: after[name]} for name in splits.tests}
             origin = config.model if isinstance(config.model, str) else "a new Transformer"
             systems = {BASE: origin, SELECTED: f"{config.output.rstrip('/')}/{self._folder.model.name}"}
@@ -152,23 +181,26 @@ class Pipeline:
             {name: read_metrics(self._folder.stage(name).path) for name in results},
             length_penalty,
             Setup(languages.source, languages.target, systems, sizes, config.output, training),
+            following,
         )
         report.write_translations(self._folder.path, corpora, outputs)
         return report
 
     def _tuned(self, backend: Backend, card: Card, scores: Metrics, metric: Any) -> tuple[Card, Metrics]:
         """Gives the card with its tuned length penalty, which the first format's results do not all have."""
-        if self._tunes_length_penalty and "length_penalty" not in scores:
-            dev = DevSet(self._splits.dev, metric, tunes_length_penalty=True)
+        dev = DevSet(self._splits.dev, metric, self._tunes_length_penalty)
+        if dev.tunes_length_penalty and dev.is_plain and "length_penalty" not in scores:
             scores = dev.score(card, backend.generator(card).candidates, self._progress)
         return as_scored(card, scores), scores
 
-    def _test(self, backend: Backend, card: Card) -> dict[str, Output]:
-        if not (tests := self._splits.tests):
-            return {}
-        candidates, codec = backend.generator(card).candidates, Codec(card)
+    def _test(self, backend: Backend, card: Card, asked: Corpus | None) -> tuple[dict[str, Output], list[str]]:
+        """Gives a model's output on each test set, and its translations of `asked`."""
+        if not ((tests := self._splits.tests) or asked):
+            return {}, []
+        candidates, codec, progress = backend.generator(card).candidates, Codec(card), self._progress
         comet = backend.reward(comet_reward(name), self._folder.path) if (name := self._config.comet) else None
-        return {name: run_test(tests[name], codec, candidates, comet, self._progress, name) for name in tests}
+        outputs = {name: run_test(tests[name], codec, candidates, comet, progress, name) for name in tests}
+        return outputs, translate_corpus(asked, codec, candidates, progress, "feedback") if asked else []
 
     def _model_before(self, stage: str | None) -> Card:
         """Gives the translator that the stages before `stage` have selected, or with None all the stages."""

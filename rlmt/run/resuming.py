@@ -1,18 +1,34 @@
 """Decides what may change when a run resumes."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, get_args
 
 from rlmt.common.errors import UserError
-from rlmt.config.rewards import FIRST_GUARDS, Guard
-from rlmt.run.config import RunConfig
+from rlmt.config.rewards import FIRST_GUARDS, Guard, RewardSpec
+from rlmt.run.config import RunConfig, with_defaults
 from rlmt.run.folder import RunFolder
 from rlmt.stages.registry import STAGES
 
 _SHARED_BY_STAGES = ("model", "languages", "seed", "prompt", "search", "data.max_tokens")
 _LENGTH = ("steps", "epochs")
 _HARMLESS = ("validate_every", "checkpoint_minutes")
+# How the first release's stages worked, where today's defaults differ.
+_FIRST_TUNING = {"metric": "bleu", "reward": RewardSpec(), "add_feedback": False, "dev_share": 0, "replay": 0}
+_FIRST_DEFAULTS: dict[str, dict[str, Any]] = {
+    "ppo": {"epochs": 1, "batch_sources": 32, "samples": 8, "relative_rate": 1e-3, "kl_weight": 0.01},
+    "dpo": {"epochs": 1, "relative_rate": 1e-4, "rankings": 32, "correction_repeats": 1},
+}
+
+
+def with_first_defaults(config: RunConfig, stages: Collection[str]) -> RunConfig:
+    """Gives these stages the first release's defaults, so that those which it began go on as they were."""
+    sections = {
+        name: with_defaults(section, _FIRST_TUNING | _FIRST_DEFAULTS.get(name, {}))
+        for name, section in config.tuning.items()
+        if name in stages
+    }
+    return config.model_copy(update=sections)
 
 
 def reconcile(

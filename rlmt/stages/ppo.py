@@ -1,5 +1,6 @@
 """PPO (Schulman et al. 2017) with a per-token KL penalty and the pretraining-loss mix (Ouyang et al. 2022)."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,17 +17,38 @@ from rlmt.data.batching import Batches
 from rlmt.losses import ppo
 from rlmt.models.family import Family
 from rlmt.models.policy import Policy, TokenGroup, by_group
+from rlmt.preferences.scope import Scope
+from rlmt.training.examples import Example
 from rlmt.training.experience import Experience, column, padded_column, set_column
 from rlmt.training.policy_stage import PolicyStage, usable_rows
-from rlmt.training.protocols import Update
+from rlmt.training.protocols import Trainer, Update, Workers
+from rlmt.training.replay import Replay
+from rlmt.training.selector import Selector
 from rlmt.training.stage import StageContext, Step
+
+# The usual length against a learned reward, in passes over the rankings. Longer finds more of that model's flaws.
+_PASSES, _FEWEST_STEPS = 2, 24
 
 
 class PpoStage(PolicyStage):
     settings: Ppo
 
     def __init__(self, settings: Ppo, context: StageContext) -> None:
-        super().__init__(settings, context, Batches(usable_rows(context), settings.batch_sources, context.seed))
+        rows, examples = usable_rows(context), context.examples
+        first_added = len(examples) - context.added_examples
+        self._scope = context.feedback.scope if context.feedback and settings.replay else Scope()
+        # A reward that was learned on one topic can only be gamed on others.
+        is_narrow = bool(self._scope.topic) and settings.reward.uses_own_reward_model
+        if is_narrow:
+            on_topic = np.fromiter(map(self._scope.has_topic, examples.sources()), bool)
+            rows = kept if len(kept := rows[on_topic[rows] | (rows >= first_added)]) else rows
+        usual_steps = max(_PASSES * len(context.rankings) // settings.batch_sources, _FEWEST_STEPS)
+        super().__init__(settings, context, Batches(rows, settings.batch_sources, context.seed), usual_steps)
+        self._replay = Replay(context, round(settings.replay * settings.batch_sources) * is_narrow, self.steps)
+        # What people wrote comes in every step, however small a part of the sources it is.
+        written = rows[(rows >= first_added) & (examples.target_lengths[rows] > 0)]
+        has_written = len(written) and settings.pretrain_weight
+        self._written = Batches(written, settings.batch_sources, context.seed + 1) if has_written else None
         self.state["kl_weight"] = settings.kl_weight
         self._has_critic = settings.baseline == "critic"
         self._sampling = Search(
@@ -41,6 +63,11 @@ class PpoStage(PolicyStage):
         policy.rate_factors = {"value.": self.settings.value_learning_rate / self.settings.peak_rate}
         return policy
 
+    def start(self, trainer: Trainer, workers: Workers) -> Selector:
+        selector = super().start(trainer, workers)
+        self._replay.start(self.rollouts, self.unknown)
+        return selector
+
     def prepare(self, step: int) -> Step:
         """Samples translations, scores them, and estimates each token's advantage."""
         settings, rollout = self.settings, self.rollouts.for_step(step, self.steps, self.batch, self._sampling)
@@ -48,7 +75,7 @@ class PpoStage(PolicyStage):
             Experience(
                 example.source_ids,
                 [sample.tokens for sample in samples],
-                example.target_ids if settings.pretrain_weight else [],
+                example.target_ids if settings.pretrain_weight and not self._is_overruled(example) else [],
                 {"rollout": np.concatenate([sample.logprobs for sample in samples], dtype=np.float32)},
             )
             for example, samples in zip(rollout.examples, rollout.candidates, strict=True)
@@ -89,14 +116,18 @@ class PpoStage(PolicyStage):
         old = stored("old") if "old" in items[0].columns else logprobs.detach()
         advantages = stored("advantages") * ppo.importance_weights(old, rollout, settings.importance_cap)
         ratios = (logprobs.detach() - old).exp()
+        scales = np.repeat([item.reference_scale for item in items], counts[1::2])
+        cross_entropies = -scores.logprobs[~sampled] * logprobs.new_tensor(scales)
+        replayed = torch.as_tensor(np.repeat([item.is_replayed for item in items], counts[1::2]), device=sampled.device)
         terms = {
             "policy_loss": ppo.clipped_policy_loss(logprobs, old, advantages, settings.clip).sum(),
-            "pretrain_loss": -scores.logprobs[~sampled].sum() * items[0].reference_scale,
+            "pretrain_loss": cross_entropies[~replayed].sum(),
+            "replay_loss": cross_entropies[replayed].sum(),
             "ratio": ratios.sum(),
             "clipped": ((ratios - 1).abs() > settings.clip).sum(),
             "rollout_mismatch": (old - rollout).abs().exp().sum(),
         }
-        loss = terms["policy_loss"] + settings.pretrain_weight * terms["pretrain_loss"]
+        loss = terms["policy_loss"] + settings.pretrain_weight * terms["pretrain_loss"] + terms["replay_loss"]
         if self._has_critic:
             values = scores.values[sampled], stored("values"), stored("returns")
             terms["value_loss"] = ppo.clipped_value_loss(*values, settings.value_clip).sum()
@@ -124,13 +155,24 @@ class PpoStage(PolicyStage):
         is_known = [token != self.unknown for each in experiences for target in each.targets for token in target]
         set_column(experiences, "advantages", by_group(advantages * torch.tensor(is_known), experiences))
 
+    def _is_overruled(self, example: Example) -> bool:
+        return any(map(self._scope.rejects, example.references[:1]))
+
     def _minibatches(self, experiences: Sequence[Experience], step: int) -> Iterator[Update]:
+        """Shares out the experiences, and with them the pairs that have only cross-entropy."""
         order, count = np.random.default_rng([self.seed, step]), min(self.settings.minibatches, len(experiences))
+        empty = {name: values[:0] for name, values in experiences[0].columns.items()}
+        written = self.examples.take(self._written[step]) if self._written else []
+        pairs = [Experience(each.source_ids, [], each.target_ids, empty) for each in written]
+        pairs += [Experience(each.source, [], each.targets[0], empty, is_replayed=True) for each in self._replay[step]]
         for _ in range(self.settings.passes):
-            for rows in np.array_split(order.permutation(len(experiences)), count):
-                tokens = sum(experiences[row].target_tokens for row in rows)
-                scale = tokens / max(1, sum(len(experiences[row].reference_ids) for row in rows))
-                yield Update([replace(experiences[row], reference_scale=scale) for row in rows], tokens)
+            for place, rows in enumerate(np.array_split(order.permutation(len(experiences)), count)):
+                items = [*(experiences[row] for row in rows), *pairs[place::count]]
+                tokens, by_kind = sum(item.target_tokens for item in items), Counter[bool]()
+                for item in items:
+                    by_kind[item.is_replayed] += len(item.reference_ids)
+                scaled = [replace(item, reference_scale=tokens / max(1, by_kind[item.is_replayed])) for item in items]
+                yield Update(scaled, tokens)
 
 
 def _score(settings: Ppo, policy: Any, items: Sequence[Experience]) -> list[tuple[np.ndarray, np.ndarray]]:

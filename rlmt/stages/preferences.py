@@ -29,6 +29,8 @@ from rlmt.training.stage import StageContext
 
 # More groups at once are scored faster, in more memory.
 _SCORED_AT_ONCE = 512
+# Marks, among the drafts, the items that were made here and not imported.
+_DRAFTED = "item "
 
 
 class RankingsNeeded(Exception):
@@ -76,6 +78,7 @@ def collect(
     model: Path | None = None,
 ) -> dict[str, int]:
     """Fills the database, and counts what happened. Called again with the same `model`, it repeats no work."""
+    _withdraw_verdicts(database)
     for path in settings.files:
         if new := store(database, open_preferences(path)):
             progress.note(f"imported {new:,} preferences from {path}")
@@ -92,6 +95,7 @@ def collect(
     items = [item for item in items if len(item.candidates) > 1]
     counts.update(sources=len(references), items=len(items))
 
+    database.write_cache("drafts", {_DRAFTED + item.id: None for item in items})
     # Whoever ranks, people may check items on the page, and then overrule the machine.
     queue = Queue(database)
     queue.ask_for("training", _requests(items, settings.twice))
@@ -107,6 +111,15 @@ def collect(
     if settings.ranked_by == "people":
         _wait_for_people(queue, settings.enough)
     return {**counts, **_learnable(database, progress)}
+
+
+def _withdraw_verdicts(database: PreferenceDatabase) -> None:
+    """Removes machines' rankings of the items that this stage has made, perhaps under other settings.
+
+    Those that today's settings ask for are then made again, from the LLM's stored answers.
+    """
+    drafted = database.read_cache("drafts")
+    database.replace_verdicts([item for item in database.items() if _DRAFTED + item.id in drafted], [])
 
 
 def _group(source: str, references: Sequence[str], texts: Sequence[str]) -> TextGroup:

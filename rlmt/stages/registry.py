@@ -34,6 +34,8 @@ class StageSpec:
     implementation: str
     """A class that is built from the settings and a `StageContext`."""
     needs: Callable[[Any], Needs]
+    objective: str = "its loss"
+    """What it optimises, in a few words, if that is not a reward."""
     gives: Literal["translator", "reward_model", "rankings"] = "translator"
     """A stage that gives rankings trains nothing: the driver calls its `run`."""
     check: str | None = None
@@ -46,6 +48,7 @@ STAGES: dict[str, StageSpec] = {
         Sft,
         "rlmt.stages.sft:SftStage",
         lambda sft: Needs(references=True),
+        objective="the likelihood of the references",
     ),
     "simcl": StageSpec(
         "SimCLNMT: rank candidates as the reward does.",
@@ -66,6 +69,7 @@ STAGES: dict[str, StageSpec] = {
         RewardModelTraining,
         "rlmt.stages.reward_model:RewardModelStage",
         lambda reward_model: Needs(rankings=True, generator=False),
+        objective="the order of the rankings",
         gives="reward_model",
         check="rlmt.stages.reward_model:check",
     ),
@@ -80,5 +84,6 @@ STAGES: dict[str, StageSpec] = {
         Dpo,
         "rlmt.stages.dpo:DpoStage",
         lambda dpo: Needs(rankings=True, reference_model=dpo.objective == "dpo" and not dpo.lora),
+        objective="the likelihood of the preferred translations over the others",
     ),
 }

@@ -53,7 +53,7 @@ class RewardModelStage(Stage):
     settings: RewardModelTraining
 
     def __init__(self, settings: RewardModelTraining, context: StageContext) -> None:
-        rankings, self.languages = context.rankings, context.base.languages
+        rankings, self.languages = [each for each in context.rankings if len(each.scores) > 1], context.base.languages
         split = split_by_source(rankings, settings.dev_share, context.seed)
         targets = [text for each in rankings for text in each.scores]
         self.tokenizer = _open_tokenizer(settings, self.languages, targets)
@@ -149,7 +149,7 @@ def _summed_loss(rewards: Sequence[Tensor], rankings: Sequence[EncodedRanking]) 
 
 def check(settings: RewardModelTraining, languages: LanguagePair, dev: Corpus) -> None:
     """Fetches the encoder, and refuses an unsuitable one."""
-    _open_tokenizer(settings, languages, [references[0] for references in dev.references])
+    _open_tokenizer(settings, languages, [references[0] for references in dev.references if references])
 
 
 def _open_tokenizer(settings: RewardModelTraining, languages: LanguagePair, targets: Sequence[str]) -> PairTokenizer:

@@ -54,15 +54,19 @@ class Example:
 class Examples:
     """The pairs that fit `max_tokens`."""
 
-    def __init__(self, folder: Path, max_tokens: int) -> None:
-        self.folder, self.max_tokens = folder, max_tokens
+    def __init__(self, folder: Path, max_tokens: int, *added: Path) -> None:
+        """The pairs in the folders `added` follow those in `folder`."""
+        self.folder, self.max_tokens, self._added = folder, max_tokens, added
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Examples, (self.folder, self.max_tokens)
+        return Examples, (self.folder, self.max_tokens, *self._added)
+
+    def __add__(self, other: "Examples") -> "Examples":
+        return Examples(self.folder, self.max_tokens, *self._added, other.folder, *other._added)
 
     @cached_property
     def _store(self) -> Batches:
-        if not (shards := sorted(self.folder.glob("*.arrow"))):
+        if not (shards := [file for each in (self.folder, *self._added) for file in sorted(each.glob("*.arrow"))]):
             raise UserError(f"{self.folder} is missing here; on a cluster, put the output folder on shared storage")
         return Batches([batch for shard in shards for batch in map_batches(shard)])
 
@@ -86,6 +90,10 @@ class Examples:
     def has_unknown(self) -> np.ndarray:
         """Whether each pair has the unknown token. It keeps its index, which stored candidates go by, and is unused."""
         return self._store.column("has_unknown")[self._rows].astype(bool)
+
+    def sources(self) -> Iterator[str]:
+        for start in range(0, len(self), SHARD_ROWS):
+            yield from self._store.take(self._rows[start : start + SHARD_ROWS])["source"].to_pylist()
 
     @property
     def overlong(self) -> int:

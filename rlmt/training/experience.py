@@ -21,6 +21,8 @@ class Experience(TokenGroup):
     """By name, such as "advantages": one value per sampled token, [tokens]."""
     reference_scale: float = 1
     """The update's sampled tokens over its reference tokens, so that each loss is a mean over its own."""
+    is_replayed: bool = False
+    """Whether the reference is the base model's own translation."""
 
     @property
     def size(self) -> int:

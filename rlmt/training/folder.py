@@ -24,7 +24,7 @@ class StageFolder:
         self.path, self.name, self.model = path, path.name, path / "model"
         self.candidates, self.recent_weights = path / "candidates.sqlite", path / "recent"
         self._checkpoints, self._rankings = path / "checkpoints", path / "rankings.json"
-        self._result = path / "result.json"
+        self.replay, self._result = path / "replay.json", path / "result.json"
 
     @property
     def checkpoint(self) -> Path | None:
@@ -70,14 +70,20 @@ class StageFolder:
         """Deletes what only resuming this stage would need."""
         for folder in (self._checkpoints, self.recent_weights):
             shutil.rmtree(folder, ignore_errors=True)
-        for file in (self.candidates, self._rankings):
+        for file in (self.candidates, self.replay):
             file.unlink(missing_ok=True)
         store(self.path)
 
+    @property
+    def rankings(self) -> list[ScoredTexts]:
+        """Those that the stage began with."""
+        return [ScoredTexts(**ranking) for ranking in (_read(self._rankings) or {}).get("rankings", ())]
+
     def pin_rankings(self, current: Sequence[ScoredTexts]) -> list[ScoredTexts]:
         """Gives the rankings that the stage began with: new ones would change its batches and its dev set."""
-        if self.has_begun and (stored := _read(self._rankings)):
-            return [ScoredTexts(**ranking) for ranking in stored["rankings"]]
+        if self.has_begun and self._rankings.exists():
+            return self.rankings
+        self.replay.unlink(missing_ok=True)
         self.path.mkdir(exist_ok=True)
         write_record(self._rankings, FORMAT, {"rankings": [asdict(ranking) for ranking in current]})
         return list(current)

@@ -50,8 +50,13 @@ class PolicySelector(Selector):
                 mean = self._competitor(_mean(recent))
                 score = f"{self._metric} {mean.scores[self._metric]:.2f}"
                 self._progress.note(f"{self._folder.name}: the mean of the last weights has dev {score}")
-                return mean if self._beats(mean.scores, current.scores) else current
+                start = self.result()["start"]
+                is_better = self.objection(current.scores, start) or self._beats(mean.scores, current.scores)
+                return mean if is_better and not self.objection(mean.scores, start) else current
         return current
+
+    def objection(self, scores: Metrics, base_scores: Metrics) -> str | None:
+        return self._dev.objection(scores, base_scores)
 
     def resume(self) -> None:
         """Scores the base model and the selected one again, unless their scores still compare with new ones."""
@@ -63,11 +68,15 @@ class PolicySelector(Selector):
         base = self._competitor(_saved_weights(self._base))
         self._base = as_scored(self._base, base.scores)
         selected = self._competitor(_saved_weights(self._base.at(self._folder.model)))
-        step, best = (selection["step"], selected) if self._beats(selected.scores, base.scores) else (0, base)
+        wins = self._beats(selected.scores, base.scores) and not self.objection(selected.scores, base.scores)
+        step, best = (selection["step"], selected) if wins else (0, base)
         self._keep(step, best, base.scores)
 
-    def fingerprint(self, model: Path) -> str:
+    def fingerprint(self, model: Path) -> str | None:
         dev, hashes = self._dev, []
+        # The other scores are checked against the base model's translations, which only scoring it gives.
+        if not dev.is_plain:
+            return None
         for path in sorted(model.glob("*.safetensors")):
             with path.open("rb") as file:
                 hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
@@ -75,8 +84,13 @@ class PolicySelector(Selector):
         settings = decoding.model_dump(include={"prompt", "search"})
         return digest(__version__, dev.corpus.fingerprint, dev.metric, dev.tunes_length_penalty, settings, hashes)
 
+    def _beats(self, scores: Metrics, others: Metrics) -> bool:
+        """Agreement is a count, and often ties. The model that is nearer to the preferred texts then wins."""
+        names = [self._metric, "chrf"] if self._metric == "agreement" else [self._metric]
+        return [scores[name] for name in names] > [others[name] for name in names]
+
     def _stored_scores(self, model: Path) -> Metrics | None:
-        selection = read_selection(model)
+        selection = read_selection(model) if self._dev.is_plain else None
         return selection["dev"] if selection and selection.get("fingerprint") == self.fingerprint(model) else None
 
     def _competitor(self, weights: Weights, scores: Metrics | None = None) -> Competitor:

@@ -1,5 +1,7 @@
 """The base class of stages that train the translator."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -26,12 +28,14 @@ from rlmt.training.stage import Stage, StageContext
 class PolicyStage(Stage):
     """Builds the policy and selects it on dev. A subclass gives its batches, `prepare` and `loss`."""
 
-    def __init__(self, settings: Tuning, context: StageContext, batches: Batches) -> None:
-        super().__init__(settings, context, batches)
+    def __init__(self, settings: Tuning, context: StageContext, batches: Batches, usual_steps: int = 0) -> None:
+        super().__init__(settings, context, batches, usual_steps)
         self.base, self.examples = context.base, context.examples
         self.unknown = Codec(context.base).unknown
         """The unknown token. Rollouts can have it, and no loss may teach it."""
-        self.dev = DevSet(context.dev, settings.metric, context.tunes_length_penalty)
+        self.dev = DevSet(
+            context.dev, settings.metric, context.tunes_length_penalty, context.feedback, settings.max_drift
+        )
 
     def model_size(self) -> ModelSize:
         return model_size(self.base.folder, self.settings.lora.rank if self.settings.lora else None)
@@ -51,8 +55,9 @@ class PolicyStage(Stage):
     def start(self, trainer: Trainer, workers: Workers) -> Selector:
         fetch(self.examples.folder)
         self.rollouts = Rollouts(trainer, workers, self.seed)
+        dev = replace(self.dev, reward=workers.metric, base_translations=[])
         return PolicySelector(
-            self.folder, self.base, self.dev, self.rollouts, workers.progress, self.steps, self.settings.average_last
+            self.folder, self.base, dev, self.rollouts, workers.progress, self.steps, self.settings.average_last
         )
 
     def batch(self, step: int) -> list[Example]:

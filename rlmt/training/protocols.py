@@ -69,6 +69,8 @@ class Workers:
     reference: Reference | None = None
     overlap: bool = False
     """Whether the generator has its own hardware, and so can work during an update."""
+    metric: Scorer | None = None
+    """The reward that selects the stage's model, if one does."""
 
 
 class Trainer(Protocol):

@@ -16,6 +16,7 @@ from rlmt.models.adapters import adapters_off, translator_weights
 from rlmt.models.policy import TokenGroup, by_group
 from rlmt.models.types import Weights
 from rlmt.rewards.base import TextGroup
+from rlmt.rewards.parts import with_part_means
 from rlmt.training.examples import Example
 from rlmt.training.protocols import Generator, Metrics, Trainer, Workers
 from rlmt.translation.translator import Candidate
@@ -99,7 +100,7 @@ class Rollouts:
                 " If rounding is the cause, set resources.precision=fp32; the same command then resumes."
             )
         own, self._metrics = self._metrics, defaultdict(float)
-        return {**metrics, **own}
+        return {**metrics, **with_part_means(own)}
 
     def _counted(self, rollout: Rollout) -> Rollout:
         for name, value in rollout.metrics.items():

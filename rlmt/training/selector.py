@@ -37,12 +37,18 @@ class Selector(ABC):
     def resume(self) -> None:  # noqa: B027
         """Prepares to go on from a checkpoint."""
 
+    def objection(self, scores: Metrics, base_scores: Metrics) -> str | None:
+        """Says why a competitor cannot win, whatever its metric."""
+        return None
+
     def validate(self, step: int) -> Metrics:
         """Has the trainer's weights compete, and returns their scores."""
         competitor, best = self.evaluate(step), read_selection(self._folder.model) if step else None
-        wins = best is None or self._beats(competitor.scores, best["dev"])
+        objection = self.objection(competitor.scores, best["start"]) if best else None
+        wins = best is None or (not objection and self._beats(competitor.scores, best["dev"]))
         shown = ", ".join(f"{name.replace('_', ' ')} {value:.2f}" for name, value in competitor.scores.items())
-        self._progress.note(f"{self._folder.name}: dev at step {step}: {shown}{' (best)' if wins and step else ''}")
+        verdict = f" (refused: {objection})" if objection else " (best)" if wins and step else ""
+        self._progress.note(f"{self._folder.name}: dev at step {step}: {shown}{verdict}")
         if wins:
             self._keep(step, competitor, best["start"] if best else competitor.scores)
         return competitor.scores

@@ -10,6 +10,7 @@ from rlmt.common.progress import Progress
 from rlmt.data.batching import Batches
 from rlmt.data.corpus import Corpus
 from rlmt.models.card import Card
+from rlmt.preferences.feedback import Feedback
 from rlmt.preferences.rankings import ScoredTexts
 from rlmt.training.examples import Examples
 from rlmt.training.folder import StageFolder
@@ -31,15 +32,19 @@ class StageContext:
     """The translator that the stages before have selected."""
     train: Corpus
     examples: Examples
-    """`train`, tokenized."""
+    """`train`, tokenized, and after it any that the feedback adds."""
     dev: Corpus
     seed: int
     progress: Progress
     rankings: Sequence[ScoredTexts] = ()
-    """For a stage that needs them. No source of dev or test is among them."""
+    """All that the run has. No source of dev or test is among them."""
     needs_references: bool = True
     """Whether the stage or its reward can use only examples that have a reference."""
     tunes_length_penalty: bool = False
+    feedback: Feedback | None = None
+    """For a stage that tunes the translator: `rankings`, of which some are held out."""
+    added_examples: int = 0
+    """How many of `examples` are the feedback's."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,11 @@ class Step:
 class Stage(ABC):
     """A training algorithm. `build` and `loss` run on every rank, and all else on the leader alone."""
 
-    def __init__(self, settings: Any, context: StageContext, batches: Batches) -> None:
+    def __init__(self, settings: Any, context: StageContext, batches: Batches, usual_steps: int = 0) -> None:
+        """`usual_steps`, or else one epoch, is the length where the settings give none."""
         self.settings, self.batches, self.folder, self.seed = settings, batches, context.folder, context.seed
-        self.steps: int = settings.steps or math.ceil(settings.epochs * batches.per_epoch)
+        self.steps: int = settings.steps or math.ceil((settings.epochs or 0) * batches.per_epoch)
+        self.steps = self.steps or usual_steps or batches.per_epoch
         self.state: dict[str, Any] = {}
         """What a checkpoint must keep besides the weights, as JSON."""
 

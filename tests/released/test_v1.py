@@ -15,6 +15,8 @@ from rlmt.config.search import Search
 from rlmt.evaluation.dev_set import DevSet
 from rlmt.models.card import open_model
 from rlmt.models.codec import Codec
+from rlmt.run.folder import RunFolder
+from rlmt.stages.registry import STAGES
 from rlmt.training.policy_selector import PolicySelector
 from rlmt.translation.translator import Translator
 from tests.released.make import ARCHIVE, curves
@@ -73,6 +75,7 @@ def test_every_stage_reproduces_its_recorded_curve(expected, name, monkeypatch):
 
     monkeypatch.setattr(DevSet, "score", lambda *_: {"chrf": 0})
     monkeypatch.setattr(PolicySelector, "evaluate", as_released)
+    monkeypatch.setattr(RunFolder, "first_format_stages", lambda _: list(STAGES))
     train("output=again", *guarded, "preferences.metric.mix=chrf", config=f"{name}.yaml")
     ours = curves(Path("again"))
     assert ours.keys() == expected["curves"][name].keys()

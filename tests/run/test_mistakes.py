@@ -141,6 +141,6 @@ def test_a_second_run_in_the_same_folder_is_refused(project):
 
 
 def test_a_newer_format_is_refused(project, after_sft):
-    after_sft.config.write_text(after_sft.config.read_text().replace("format: 1", "format: 2"))
+    after_sft.config.write_text(after_sft.config.read_text().replace("format: 2", "format: 3"))
     with pytest.raises(UserError, match="upgrade rlmt"):
         begin(project)

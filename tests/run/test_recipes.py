@@ -42,7 +42,8 @@ def test_recipes_hold_the_papers_settings(name):
     assert (config.stages, name[-5:]) == (["sft", "preferences", "reward_model", "ppo"], str(config.languages))
     assert (config.preferences.search.candidates, config.preferences.search.length_penalty) == (2, 0.7)
     assert config.preferences.refines
-    assert config.ppo.reward.uses_own_reward_model
+    assert config.ppo.reward.uses_own_reward_model and config.ppo.metric == "reward"
+    assert config.reward_model.encoder == "FacebookAI/xlm-roberta-base"
 
 
 def succeed(folder, *words):
@@ -211,6 +212,7 @@ def test_lao_chinese_arms_share_one_sft_model_and_one_table(tmp_path, data_folde
     train = recipe_on_real_text(tmp_path, data_folder, "lo", llm)
     succeed(tmp_path, *train, "stages=[sft]", "output=sft")
     rlhf = [*train, "model=sft", "stages=[preferences,reward_model,ppo]"]
+    rlhf.append("reward_model.encoder=google-bert/bert-base-chinese")
     succeed(tmp_path, *rlhf, "output=only-ranks", "preferences.refine=false")
     assert "translation alone" in succeed(tmp_path, *rlhf, "output=refined").stderr
     assert ["revisions_kept" in report(tmp_path / arm)["preferences"] for arm in ("only-ranks", "refined")] == [

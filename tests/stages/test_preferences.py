@@ -160,3 +160,15 @@ def test_settings():
     for wrong in ({"refine": True}, {"ranked_by": "llm"}, {"search": {"candidates": 1}}):
         with pytest.raises(ValueError, match="needs"):
             Preferences(**wrong)
+
+
+def test_machines_rankings_under_abandoned_settings_are_not_learned_from(database, tmp_path):
+    line = {"prompt": "a", "chosen": "b", "rejected": "c", "origin": {"kind": "metric", "name": "elsewhere"}}
+    (path := tmp_path / "old.jsonl").write_text(json.dumps(line))
+    by_metric = {"ranked_by": "metric", "reward": SentenceChrf()}
+    assert run_stage(database, 10, files=str(path), sources=8, **by_metric)["rankings_by_metric"] == 9
+    checked = rank(Queue(database), "ana")
+    run_stage(database, 10, sources=2, **by_metric)
+    kept = {(each.origin.kind, each.origin.name, each.item.source) for each in database.rankings()}
+    assert len(kept) == 4 and {("metric", "elsewhere", "a"), ("person", "ana", checked.source)} < kept
+    assert run_stage(database, 10, sources=0)["rankings_by_metric"] == 1
