@@ -8,6 +8,7 @@ from typing import Any
 import ray
 
 from actors.budget import Workload, fit
+from actors.llm import answer_on
 from actors.placement import describe_shortfall
 from actors.pools import GpuRolloutPool, ReferencePool, RewardPool, RolloutPool, start_actors
 from actors.progress import RemoteProgress
@@ -18,10 +19,11 @@ from rlmt.common.errors import UserError
 from rlmt.common.progress import Progress
 from rlmt.config.rewards import RewardSpec
 from rlmt.evaluation.metrics import comet_reward
+from rlmt.llm.answer import RunLlm
 from rlmt.models.card import Card, locate_model
 from rlmt.models.reference import FrozenReference
 from rlmt.models.size import model_size
-from rlmt.rewards.build import build_reward
+from rlmt.rewards.build import build_reward, judge_bytes, uses_gpu
 from rlmt.run.config import RunConfig
 from rlmt.run.folder import RunFolder
 from rlmt.run.inputs import selecting_rewards
@@ -36,11 +38,12 @@ def workload(config: RunConfig, model: Path) -> Workload:
     rewards = [each.reward for each in needs if each.reward] + ([comet_reward(config.comet)] if config.comet else [])
     rewards += selecting_rewards(config).values()
     wanted = {"trainer": True, "rollout": True, "reward": rewards, "reference": any(n.reference_model for n in needs)}
-    neural_reward = any(name.startswith(("comet", "reward_model")) for spec in rewards for name in spec.mix)
+    neural_reward = any(uses_gpu(spec.anchored(Path.cwd())) for spec in rewards)
     tuning = [name for name in config.stages if STAGES[name].gives == "translator"]
     size, stages = model_size(model), {name: model_size(model, config.section(name)) for name in tuning}
     engine = engine_for(size.kind, config.resources.engine)
-    return Workload([role for role in wanted if wanted[role]], neural_reward, engine, size, stages)
+    judge = max(map(judge_bytes, rewards), default=0)
+    return Workload([role for role in wanted if wanted[role]], neural_reward, engine, size, stages, judge)
 
 
 def require_fit(config: RunConfig, model: Path) -> None:
@@ -100,6 +103,9 @@ class RayBackend:
     def reference(self, card: Card) -> ReferencePool:
         build = partial(FrozenReference, card, self._settings.precision)
         return ReferencePool(self._role("reference"), build, self.progress, "the reference model")
+
+    def llm(self) -> RunLlm:
+        return partial(answer_on, self._plan["trainer"])
 
     def train(self, stage: Stage, workers: Workers) -> None:
         size = stage.model_size()

@@ -32,6 +32,8 @@ class Workload:
     translator: ModelSize
     stages: Mapping[str, ModelSize]
     """The translator, as each stage that tunes it does so."""
+    judge_bytes: int = 0
+    """The weights of an LLM that the reward actors run."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ def _divide(allocations: Plan, cluster: Cluster, work: Workload, settings: Resou
         return _checked(budget, work, settings, host)
 
     def free(on: Counter[str], **taken: float) -> float:
-        taken |= {"reference": memory.reference_bytes(size, bf16), "reward": memory.REWARD_BYTES}
+        taken |= {"reference": memory.reference_bytes(size, bf16), "reward": memory.REWARD_BYTES + work.judge_bytes}
         return USABLE * (gpu.memory or 0) - sum(on[role] * each for role, each in taken.items())
 
     def with_rows(rows: int) -> Budget:

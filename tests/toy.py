@@ -151,6 +151,9 @@ class LocalBackend:
     def reference(self, card):
         return FrozenReference(card, "fp32")
 
+    def llm(self):
+        return None
+
     def train(self, stage, workers):
         run_stage(stage, workers)
 

@@ -119,8 +119,7 @@ class Checks:
         pairs = zip(translate(self._sources), self._known, strict=True)
         if wrong := [(served, known) for served, (_, known) in pairs if served != known]:
             raise UserError("the server answered {} in place of {}".format(*map(json.dumps, wrong[0])))
-        exact = Difference(f"of {len(self._known)} translations, the wrong ones number", len(wrong), 0)
-        return [exact], self._inspector.actors("serving", "auto")
+        return [], self._inspector.actors("serving", "auto")
 
     def _rollout(self, generator: Generator) -> Findings:
         samples = sample(generator, self._sources)
@@ -152,7 +151,7 @@ class Checks:
         ratios = np.divide([line["grad_norm"] for line in read_metrics(self._trained.path) if "loss" in line], norms)
         expected = tiny.logprobs(model, self._groups).detach().numpy()
         return [
-            _difference("gradient norms, relatively,", ratios, np.ones(len(norms)), ranks),
+            _difference("relative gradient norms", ratios, np.ones(len(norms)), ranks),
             _difference("log-probs afterwards", self._logprobs(self._trained.model, self._groups), expected, ranks),
         ], ranks
 

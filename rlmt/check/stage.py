@@ -7,6 +7,7 @@ from typing import Any
 
 from rlmt.check.results import Process
 from rlmt.common.errors import describe_error
+from rlmt.common.progress import Silent
 from rlmt.config.search import Search
 from rlmt.config.stages import Sft
 from rlmt.models.loading import save_translator
@@ -78,7 +79,7 @@ class _LastStep(Selector):
     """Needs no dev scores, so that a rollout that fails does not take the update with it."""
 
     def __init__(self, stage: CheckedStage) -> None:
-        super().__init__(stage.folder, "step", _Silent())
+        super().__init__(stage.folder, "step", Silent())
         self._stage = stage
 
     def evaluate(self, step: int) -> Competitor:
@@ -88,11 +89,3 @@ class _LastStep(Selector):
 
     def result(self) -> dict[str, Any]:
         return self._stage.findings()
-
-
-class _Silent:
-    def update(self, task: str, done: int, total: int, detail: str = "") -> None:
-        pass
-
-    def note(self, text: str) -> None:
-        pass

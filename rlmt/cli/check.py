@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from actors.cluster import connect
 from rlmt import __version__
-from rlmt.check.results import Result
+from rlmt.check.results import Process, Result
 from rlmt.cli.display import Display
 from rlmt.common.errors import UserError
 
@@ -57,17 +57,21 @@ def _results(arguments: argparse.Namespace, folder: Path) -> Iterator[Result]:
         from actors.backend import RayBackend
         from actors.inspection import RayInspector
 
-        if not ray.cluster_resources().get("GPU"):
+        if not (gpus := ray.cluster_resources().get("GPU")):
             # One rank would shard nothing. On GPUs, the plan decides.
             config = write_config(folder, ["resources.trainer.count=2", *arguments.overrides])
         checks = Checks(config, arguments.family or ("llama" if util.find_spec("vllm") else "t5"), RayInspector())
+        processes: list[Process] = []
         with closing(RayBackend(config, Display())) as backend:
             try:
                 backend.require_visible(folder / "config.yaml", "the folder")
             except UserError:
                 raise UserError(f"some nodes cannot see {folder.parent}: give --folder one that all mount") from None
             for role, check in checks.of_a_run(backend).items():
-                yield attempt(role, check, arguments.timeout)
+                yield (result := attempt(role, check, arguments.timeout))
+                processes += result.processes
+        if gpus and config.resources.trainer.gpus != 0 and not any(process.used for process in processes):
+            yield Result("GPUs", error=f"Ray sees {gpus:g}, and no role has run on one")
         yield attempt("serving", partial(_serve, checks), arguments.timeout)
 
 

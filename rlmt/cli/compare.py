@@ -14,7 +14,7 @@ from rlmt.cli.display import Display
 from rlmt.common.errors import UserError
 from rlmt.common.progress import Progress
 from rlmt.common.validation import first_problem
-from rlmt.config.preferences import Llm
+from rlmt.config.llm import Llm
 from rlmt.data.reader import read_corpus
 from rlmt.evaluation.pairwise import LEGEND, comparison_items, raw_answers, still_written, summarise, table, to_ask
 from rlmt.llm.client import LlmClient, check_llm, describe

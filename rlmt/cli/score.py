@@ -1,6 +1,7 @@
 """`rlmt score` prints a reward, one score per line."""
 
 import argparse
+import math
 import sys
 from pathlib import Path
 
@@ -18,13 +19,14 @@ from rlmt.rewards.parts import without_parts
 
 # More lines fill a model's batches better, and delay the first output.
 _LINES_AT_ONCE = 512
+_EFFECTS = {"truncated": "cut to the model's length", "unscored": "could not be scored"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "reward",
         metavar="REWARD",
-        help="bleu, chrf, comet[:MODEL], reward_model:RUN, MODULE:FUNCTION, or a mix such as '{bleu: 1, chrf: 2}'",
+        help="bleu, chrf, comet[:MODEL], reward_model:MODEL, MODULE:FUNCTION, or a mix such as '{bleu: 1, chrf: 2}'",
     )
     parser.add_argument("--data", metavar="CORPUS", required=True, help="the sources, and any references")
     parser.add_argument(
@@ -61,21 +63,22 @@ def run(arguments: argparse.Namespace) -> None:
     check_reward(spec, languages, corpus.has_references, has_reward_model=False)
     reward = build_reward(spec, languages)
 
-    # A blank pair gets a blank line, so that the scores stay aligned with the input.
+    # A blank or unscored pair gets a blank line, so that the scores stay aligned with the input.
     places = range(len(corpus)) if line_count == len(corpus) else corpus.store.column("entry")[corpus.rows].tolist()
-    total, written = 0.0, 0
+    total, scored, written = 0.0, 0, 0
     for start in range(0, len(corpus), _LINES_AT_ONCE):
         block = range(start, min(start + _LINES_AT_ONCE, len(corpus)))
         groups = [TextGroup(corpus.sources[i], references[i], [translations[i]], [True]) for i in block]
         for index, [score] in zip(block, reward.score(groups), strict=True):
-            sys.stdout.write("\n" * (places[index] - written) + f"{score:.6f}\n")
-            total, written = total + score, places[index] + 1
+            if not math.isnan(score):
+                sys.stdout.write("\n" * (places[index] - written) + f"{score:.6f}\n")
+                total, scored, written = total + score, scored + 1, places[index] + 1
         sys.stdout.flush()
     sys.stdout.write("\n" * (line_count - written))
 
-    print(f"mean {total / len(corpus):.4f} over {len(corpus):,} translations", file=sys.stderr)
+    print(f"mean {total / scored if scored else math.nan:.4f} over {scored:,} translations", file=sys.stderr)
     for skip in corpus.reading.skips():
         print(f"skipped {skip}", file=sys.stderr)
     for name, count in without_parts(+reward.counts).items():
-        effect = "cut to the model's length" if name == "truncated" else f"lowered by the '{name}' guard"
+        effect = f"lowered by the '{name}' guard" if name in spec.guards else _EFFECTS.get(name, f"counted as {name}")
         print(f"{count:,} {effect}", file=sys.stderr)

@@ -9,3 +9,13 @@ class Progress(Protocol):
 
     def note(self, text: str) -> None:
         """Prints a line that stays."""
+
+
+class Silent:
+    """Implements `Progress`, and shows nothing."""
+
+    def update(self, task: str, done: int, total: int, detail: str = "") -> None:
+        pass
+
+    def note(self, text: str) -> None:
+        pass

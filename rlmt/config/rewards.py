@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from rlmt.common.section import Section
+from rlmt.config.llm import Judge
 
 Guard = Literal[
     "empty",
@@ -30,13 +31,20 @@ class RewardEntry(NamedTuple):
     factory: str
     """Names a function from (argument, languages) to a `RewardFactory`. It is imported only if a config uses it."""
     takes_argument: bool = False
+    is_neural: bool = False
+    """Whether it runs a model, and so gets a GPU."""
+    settings: str | None = None
+    """The key beside `mix` whose value the factory takes as its argument."""
 
 
 REWARDS = {
     "bleu": RewardEntry("rlmt.rewards.overlap:bleu_factory"),
     "chrf": RewardEntry("rlmt.rewards.overlap:chrf_factory"),
-    "comet": RewardEntry("rlmt.rewards.comet_checkpoint:comet_factory", takes_argument=True),
-    "reward_model": RewardEntry("rlmt.rewards.reward_model_folder:reward_model_factory", takes_argument=True),
+    "comet": RewardEntry("rlmt.rewards.comet_checkpoint:comet_factory", takes_argument=True, is_neural=True),
+    "reward_model": RewardEntry(
+        "rlmt.rewards.reward_model_folder:reward_model_factory", takes_argument=True, is_neural=True
+    ),
+    "llm": RewardEntry("rlmt.rewards.llm:llm_factory", settings="judge"),
 }
 
 
@@ -55,9 +63,11 @@ class RewardSpec(Section):
     """Written as a name (`chrf`), or as names with weights (`{bleu: 1, comet: 2, guards: false}`)."""
 
     mix: dict[str, PositiveFloat] = Field({"bleu": 1.0, "chrf": 1.0}, min_length=1)
-    """Rewards and their weights: `bleu`, `chrf`, `comet[:MODEL]`, `reward_model[:FOLDER]` or `MODULE:FUNCTION`."""
+    """Names with weights: `bleu`, `chrf`, `comet[:MODEL]`, `reward_model[:MODEL]`, `llm` or `MODULE:FUNCTION`."""
     guards: tuple[Guard, ...] = get_args(Guard)
     """The kinds of broken output that score below every fair translation; `false` for none."""
+    judge: Judge | None = None
+    """The LLM that scores for `llm`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -65,8 +75,9 @@ class RewardSpec(Section):
         if isinstance(value, str):
             return {"mix": {value: 1.0}}
         if isinstance(value, dict) and "mix" not in value:
-            mix = {name: weight for name, weight in value.items() if name != "guards"}
-            return ({"mix": mix} if mix else {}) | ({"guards": value["guards"]} if "guards" in value else {})
+            others = {key: value[key] for key in cls.model_fields if key in value}
+            mix = {name: weight for name, weight in value.items() if name not in others}
+            return ({"mix": mix} if mix else {}) | others
         return value
 
     @field_validator("guards", mode="before")
@@ -83,19 +94,30 @@ class RewardSpec(Section):
             if kind in REWARDS and argument and not REWARDS[kind].takes_argument:
                 raise ValueError(f"'{kind}' takes nothing after a colon; a weight is written {{{kind}: 0.5}}")
             if kind not in REWARDS and not (kind and argument.isidentifier()):
-                nearest = difflib.get_close_matches(kind.lower(), [*REWARDS, "guards"], n=1)
+                nearest = difflib.get_close_matches(kind.lower(), [*REWARDS, "guards", "judge"], n=1)
                 advice = f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(REWARDS)} or MODULE:FUNCTION"
                 raise ValueError(f"unknown reward '{name}': {advice}")
         return mix
+
+    @model_validator(mode="after")
+    def _judge_and_llm_go_together(self) -> Self:
+        if ("llm" in self.mix) != (self.judge is not None):
+            raise ValueError("llm and judge go together, as in {llm: 1, judge: {model: NAME, endpoint: URL}}")
+        return self
 
     @property
     def uses_own_reward_model(self) -> bool:
         """Whether it needs the model that the run's `reward_model` stage trains."""
         return "reward_model" in self.mix
 
-    def anchored(self, folder: Path) -> Self:
-        """Returns a copy with absolute paths and local modules, since workers do not start in the user's `folder`."""
-        return self.model_copy(update={"mix": {_anchor(name, folder): weight for name, weight in self.mix.items()}})
+    def anchored(self, folder: Path, cache: Path | None = None) -> Self:
+        """Returns a copy with absolute paths and local modules, since workers do not start in the user's `folder`.
+
+        A judge that names no folder for its answers gets `cache`.
+        """
+        judge = self.judge and self.judge.model_copy(update={"cache": self.judge.cache or cache}).anchored(folder)
+        mix = {_anchor(name, folder): weight for name, weight in self.mix.items()}
+        return self.model_copy(update={"mix": mix, "judge": judge})
 
     def __str__(self) -> str:
         return " + ".join(name if len(self.mix) == 1 else f"{weight:g} {name}" for name, weight in self.mix.items())

@@ -40,6 +40,12 @@ def read_lines(file: str | Path | BinaryIO, encoding: str = "UTF-8") -> Iterator
     return chain.from_iterable(_blocks(file, encoding))
 
 
+def read_text(path: Path) -> str:
+    """Reads a whole UTF-8 file, whose lines may be of any length."""
+    with open_bytes(path) as stream:
+        return "\n".join(_decode(stream.read(), "UTF-8", str(path), 1))
+
+
 def _blocks(file: str | Path | BinaryIO, encoding: str) -> Iterator[list[str]]:
     on_disk = isinstance(file, str | Path)
     name = str(file if on_disk else getattr(file, "name", "input"))

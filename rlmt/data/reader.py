@@ -28,7 +28,7 @@ _READERS = {
     for reader, suffixes in {
         "delimited:read_tsv": ".tsv .tab",
         "delimited:read_csv": ".csv",
-        "records:read_json_lines": ".jsonl .ndjson .json",
+        "records:read_json": ".jsonl .ndjson .json",
         "records:read_parquet": ".parquet",
         "spreadsheet:read": ".xlsx .xlsm",
         "tmx:read": ".tmx",

@@ -1,14 +1,17 @@
 """Holds an LLM's answer, and finds the tagged part of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
+
+from rlmt.config.llm import Llm
 
 
 @dataclass(frozen=True)
 class Answer:
     text: str
-    ending: Literal["finished", "cut_off", "refused"] = "finished"
+    ending: Literal["finished", "cut_off", "refused", "failed"] = "finished"
+    """`failed` is no answer at all, and is never stored."""
 
     @property
     def fault(self) -> str | None:
@@ -24,3 +27,5 @@ class Answer:
 
 OnAnswer = Callable[[str, Answer], None]
 """Takes a prompt and its answer, the moment that it arrives."""
+RunLlm = Callable[[Llm, list[str]], Iterator[tuple[str, Answer]]]
+"""Runs an LLM that has no endpoint, and yields each prompt with its answer."""

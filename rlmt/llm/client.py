@@ -3,55 +3,72 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rlmt.common.errors import UserError
 from rlmt.common.languages import LanguagePair
 from rlmt.common.progress import Progress
-from rlmt.config.preferences import Llm
-from rlmt.llm.answer import Answer, OnAnswer
+from rlmt.config.llm import Llm
+from rlmt.llm.answer import Answer, OnAnswer, RunLlm
 from rlmt.llm.templates import Prompts
 from rlmt.models.card import locate_model
 from rlmt.preferences import Origin, PreferenceDatabase
 from rlmt.preferences.records import digest
 
+if TYPE_CHECKING:
+    from rlmt.llm.local import LocalLlm
+
 
 class LlmClient:
-    def __init__(self, settings: Llm, database: PreferenceDatabase, progress: Progress) -> None:
+    def __init__(
+        self, settings: Llm, database: PreferenceDatabase, progress: Progress, run: RunLlm | None = None
+    ) -> None:
+        """An LLM without an endpoint is left to `run`, or else is loaded in this process."""
         self.origin = Origin("llm", settings.model)
         self.languages = database.languages
         self.prompts = Prompts(settings.prompts, database.languages)
-        self._settings, self._database, self._progress = settings, database, progress
+        self._settings, self._database, self._progress, self._run = settings, database, progress, run
+        self._has_answered = False
 
-    def ask(self, task: str, prompts: Sequence[str]) -> list[Answer]:
+    def ask(self, task: str, prompts: Sequence[str], may_fail: bool = False) -> list[Answer]:
+        """Gives each prompt's answer. With `may_fail`, an endpoint that answers most need not answer all."""
         settings = self._settings
         keys = {prompt: digest(settings.model, settings.temperature, prompt) for prompt in prompts}
-        answers = {}
-        stored = self._database.read_cache("answers")
-        for prompt, key in keys.items():
-            # Only an answer that was cut off is worth asking for again under another limit.
-            if found := stored.get(key) or stored.get(digest(key, settings.max_tokens)):
-                answers[prompt] = Answer(*found)
+        # Only an answer that was cut off is worth asking for again under another limit.
+        if_cut_off = {prompt: digest(key, settings.max_tokens) for prompt, key in keys.items()}
+        stored = self._database.read_cache("answers", [*keys.values(), *if_cut_off.values()])
+        found = {prompt: stored.get(keys[prompt]) or stored.get(if_cut_off[prompt]) for prompt in keys}
+        answers = {prompt: Answer(*fields) for prompt, fields in found.items() if fields}
+        self._has_answered |= bool(answers)
 
         def keep(prompt: str, answer: Answer) -> None:
-            key = digest(keys[prompt], settings.max_tokens) if answer.ending == "cut_off" else keys[prompt]
+            key = (if_cut_off if answer.ending == "cut_off" else keys)[prompt]
             self._database.write_cache("answers", {key: [answer.text, answer.ending]})
-            answers[prompt] = answer
+            answers[prompt], self._has_answered = answer, True
             self._progress.update(task, len(answers), len(keys))
 
         if missing := [prompt for prompt in keys if prompt not in answers]:
             self._progress.update(task, len(answers), len(keys))
-            self._send(missing, keep, has_answered=bool(answers))
-        return [answers[prompt] for prompt in prompts]
+            self._send(missing, keep, may_fail)
+        return [answers.get(prompt, Answer("", "failed")) for prompt in prompts]
 
-    def _send(self, prompts: list[str], keep: OnAnswer, has_answered: bool) -> None:
+    def _send(self, prompts: list[str], keep: OnAnswer, may_fail: bool) -> None:
         if self._settings.endpoint:
             from rlmt.llm.endpoint import Endpoint
 
-            Endpoint(self._settings, has_answered).ask(prompts, keep)
-        else:
-            from rlmt.llm.local import ask_local
+            Endpoint(self._settings, self._has_answered, self._progress).ask(prompts, keep, may_fail)
+            return
+        settings = self._settings.anchored(Path.cwd())
+        for prompt, answer in self._run(settings, prompts) if self._run else self._local.answer(prompts):
+            keep(prompt, answer)
 
-            ask_local(self._settings, prompts, keep)
+    @cached_property
+    def _local(self) -> "LocalLlm":
+        from rlmt.llm.local import LocalLlm
+
+        return LocalLlm(self._settings)
 
 
 def check_llm(settings: Llm, languages: LanguagePair) -> None:

@@ -12,6 +12,7 @@ _ALWAYS_KNOWN = {"source_language", "target_language", "source", "reference"}
 _REQUIRED = {
     "refine_steps": {"translation"},
     "refine_open": {"translation"},
+    "score": {"translation"},
     "judge": {"first", "second", "question"},
 }
 

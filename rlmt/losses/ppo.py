@@ -24,16 +24,19 @@ def generalised_advantages(rewards: Tensor, values: Tensor, discount: float, gae
 
 
 def whiten(values: Tensor, least_spread: float = ROUNDING) -> Tensor:
-    return (values - values.mean()) / values.std(correction=0).clamp(min=least_spread)
+    """Standardises `values`. Those that are NaN take no part, and stay so."""
+    centred = values - values.nanmean()
+    return centred / centred.square().nanmean().sqrt().clamp(min=least_spread)
 
 
 def group_advantages(returns: Tensor, each_alone: bool, least_spread: float = ROUNDING) -> Tensor:
     """Centres [sources, samples] returns by source, and divides by the step's spread (RLOO) or the source's (GRPO).
 
     Leaving a sample out of its own baseline only scales all advantages alike, and the division undoes that.
+    A return that is NaN takes no part, and stays so.
     """
-    centred = returns - returns.mean(1, keepdim=True)
-    spread = centred.square().mean(1 if each_alone else (0, 1), keepdim=True).sqrt()
+    centred = returns - returns.nanmean(1, keepdim=True)
+    spread = centred.square().nanmean(1 if each_alone else (0, 1), keepdim=True).sqrt()
     return centred / spread.clamp(min=least_spread)
 
 

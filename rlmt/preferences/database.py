@@ -108,9 +108,16 @@ class PreferenceDatabase:
                     sql.backup(copy)
                     yield _upgrade(copy)
 
-    def read_cache(self, table: CacheTable) -> dict[str, Any]:
+    def read_cache(self, table: CacheTable, keys: Iterable[str] | None = None) -> dict[str, Any]:
+        """Reads the values of those `keys` that have one, or else all."""
+        query = f"SELECT * FROM {table}"
         with self.transaction() as sql:
-            return {key: json.loads(value) for key, value in sql.execute(f"SELECT * FROM {table}")}
+            rows = (
+                sql.execute(query)
+                if keys is None
+                else (row for key in keys for row in sql.execute(f"{query} WHERE key = ?", [key]))
+            )
+            return {key: json.loads(value) for key, value in rows}
 
     def write_cache(self, table: CacheTable, values: Mapping[str, object]) -> None:
         rows = [(key, json.dumps(value, ensure_ascii=False)) for key, value in values.items()]

@@ -1,4 +1,4 @@
-"""Imports and exports preferences as JSON Lines: chosen and rejected pairs, scored translations, and post-edits."""
+"""Imports and exports preferences: chosen and rejected pairs, scored translations, and post-edits."""
 
 import json
 from collections.abc import Iterator
@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from rlmt.common.errors import UserError
 from rlmt.common.languages import LanguagePair
-from rlmt.data.lines import read_lines
+from rlmt.data.fields import read_fields
 from rlmt.preferences.database import PreferenceDatabase, is_same_pair
 from rlmt.preferences.queue import Queue
 from rlmt.preferences.records import Candidate, Item, Kind, Origin, PostEdit, Ranking, distinct
@@ -22,7 +22,15 @@ Record = Ranking | PostEdit | Item
 
 def _last_message(value: Any) -> Any:
     """Returns the last message of a chat, which some data sets hold in place of a text."""
-    return value[-1].get("content") if isinstance(value, list) and value and isinstance(value[-1], dict) else value
+    message = value[-1] if isinstance(value, list) and value and isinstance(value[-1], dict) else value
+    return message.get("content") if isinstance(message, dict) else message
+
+
+def _asked(chat: Any) -> Any:
+    """Returns what the user last said before a chat's last message, if it is a chat."""
+    earlier = chat[:-1] if isinstance(chat, list) else []
+    said = [each.get("content") for each in earlier if isinstance(each, dict) and each.get("role") == "user"]
+    return said[-1] if said else None
 
 
 _Text = Annotated[str, Field(pattern=r"\S")]
@@ -39,14 +47,32 @@ class _Line(_Fields):
     doc: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
 
 
+_Answer = Annotated[str, BeforeValidator(_last_message)]
+
+
 class _Pair(_Line):
     prompt: Annotated[_Text, BeforeValidator(_last_message)]
-    chosen: Annotated[str, BeforeValidator(_last_message)]
-    rejected: Annotated[str, BeforeValidator(_last_message)]
+    chosen: _Answer
+    rejected: Annotated[list[_Answer], Field(min_length=1)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usual_forms(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """`rejected` can be one answer or several, and the source can be inside the chats."""
+        if (rejected := fields.get("rejected")) is None:
+            raise ValueError("rejected is missing")
+        is_several = isinstance(rejected, list) and not any(isinstance(each, dict) for each in rejected)
+        rejected = rejected if is_several else [rejected]
+        asked = _asked(fields["chosen"])
+        if asked and any(_asked(each) not in (None, asked) for each in rejected):
+            raise ValueError("chosen and rejected answer different messages")
+        prompt = fields.get("prompt") or asked or fields.get("source")
+        return fields | {"rejected": rejected} | ({"prompt": prompt} if prompt else {})
 
     def record(self, origin: Origin) -> Ranking:
-        candidates = tuple(Candidate(text, Origin("unknown", "")) for text in (self.chosen, self.rejected))
-        return Ranking(Item(self.prompt, candidates, self.reference, self.doc), (1, 0), origin)
+        candidates = tuple(Candidate(text, Origin("unknown", "")) for text in (self.chosen, *self.rejected))
+        scores = (1, *[0] * len(self.rejected))
+        return Ranking(Item(self.prompt, candidates, self.reference, self.doc), scores, origin)
 
 
 class _Translation(_Fields):
@@ -93,34 +119,34 @@ class _Edit(_Line):
 _SHAPES: dict[str, type[_Pair | _Scored | _Edit]] = {"translations": _Scored, "post_edit": _Edit, "chosen": _Pair}
 
 
-def _parse(text: str, default: Origin, languages: LanguagePair | None) -> Record:
-    fields = json.loads(text)
-    shape = next((shape for key, shape in _SHAPES.items() if isinstance(fields, dict) and key in fields), None)
+_HEADERS = [{"chosen", "rejected"}, {"source", "post_edit"}]
+
+
+def _parse(fields: dict[str, Any], default: Origin, languages: LanguagePair | None) -> Record:
+    shape = next((shape for key, shape in _SHAPES.items() if key in fields), None)
     if shape is None:
         raise ValueError("expected an object with prompt, chosen and rejected, or with source and translations")
-    if fields.get("rlmt_format", VERSION) != VERSION:
+    if str(fields.get("rlmt_format", VERSION)) != str(VERSION):
         raise ValueError(f"it has format {fields['rlmt_format']}, and this rlmt reads {VERSION}: upgrade rlmt")
-    parsed = shape.model_validate_json(text)
+    parsed = shape.model_validate_json(json.dumps(fields, default=str))
     if languages and parsed.languages and not is_same_pair(languages, parsed.languages):
         raise ValueError(f"it is for {parsed.languages}, not for {languages}")
     return parsed.record(parsed.origin or default)
 
 
 def read_preferences(path: Path, kind: Kind = "unknown", languages: LanguagePair | None = None) -> list[Record]:
-    """Reads a JSON Lines file. `kind` says who made the lines that name no origin of their own."""
+    """Reads JSON, Parquet or a table. `kind` says who made the lines that name no origin of their own."""
     records = []
-    for number, line in enumerate(read_lines(path), 1):
+    for place, fields in read_fields(path, _HEADERS):
         try:
-            if line.strip():
-                records.append(_parse(line, Origin(kind, path.name), languages))
+            records.append(_parse(fields, Origin(kind, path.name), languages))
         except ValidationError as error:
             first = error.errors()[0]
             reason = "it is blank" if first["type"] == "string_pattern_mismatch" else first["msg"]
-            raise UserError(f"{path}, line {number}: {'.'.join(map(str, first['loc']))}: {reason}") from None
-        except json.JSONDecodeError as error:
-            raise UserError(f"{path}, line {number}: not JSON Lines ({error.msg}, column {error.colno})") from None
+            where = [place, ".".join(map(str, first["loc"])), reason.removeprefix("Value error, ")]
+            raise UserError(": ".join(filter(None, where))) from None
         except ValueError as error:
-            raise UserError(f"{path}, line {number}: {error}") from None
+            raise UserError(f"{place}: {error}") from None
     if not records:
         raise UserError(f"{path} holds no preferences")
     return records

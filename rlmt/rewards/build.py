@@ -8,17 +8,34 @@ from rlmt.common.errors import UserError
 from rlmt.common.languages import LanguagePair
 from rlmt.config.rewards import REWARDS, RewardSpec
 from rlmt.rewards.base import RewardFactory
-from rlmt.rewards.function import function_factory
+from rlmt.rewards.function import function_factory, may_use_gpu
 from rlmt.rewards.guards import Guards
 from rlmt.rewards.mix import MixedReward
 from rlmt.rewards.parts import Tallied
 
 
-def _factory(name: str, languages: LanguagePair) -> RewardFactory:
+def _factory(name: str, spec: RewardSpec, languages: LanguagePair) -> RewardFactory:
     kind, _, argument = name.partition(":")
-    if kind not in REWARDS:
+    if not (entry := REWARDS.get(kind)):
         return function_factory(kind, argument)
-    return pkgutil.resolve_name(REWARDS[kind].factory)(argument, languages)
+    return pkgutil.resolve_name(entry.factory)(getattr(spec, entry.settings) if entry.settings else argument, languages)
+
+
+def uses_gpu(spec: RewardSpec) -> bool:
+    """Says whether any part of an anchored spec would gain from a GPU. Nothing is imported or downloaded."""
+    kinds = [name.partition(":")[0] for name in spec.mix]
+    runs_judge = bool(spec.judge and not spec.judge.endpoint)
+    return runs_judge or any(REWARDS[kind].is_neural if kind in REWARDS else may_use_gpu(kind) for kind in kinds)
+
+
+def judge_bytes(spec: RewardSpec) -> int:
+    """Gives the size of the weights of a judge that has no endpoint."""
+    if not spec.judge or spec.judge.endpoint:
+        return 0
+    from rlmt.models.card import locate_model
+
+    folder = locate_model(spec.judge.model)
+    return max(sum(file.stat().st_size for file in folder.glob(kind)) for kind in ("*.safetensors", "*.bin"))
 
 
 def check_reward(spec: RewardSpec, languages: LanguagePair, has_references: bool, has_reward_model: bool) -> None:
@@ -29,22 +46,24 @@ def check_reward(spec: RewardSpec, languages: LanguagePair, has_references: bool
             "or name one as reward_model:FOLDER"
         )
     for name in spec.mix:
-        if _factory(name, languages).needs_references and not has_references:
+        if _factory(name, spec, languages).needs_references and not has_references:
             raise UserError(
                 f"the reward '{name}' needs reference translations; source text alone is enough for "
-                "reward_model, a reference-free COMET model, or a function without a `references` parameter"
+                "reward_model, llm, a reference-free COMET model, or a function without a `references` parameter"
             )
 
 
 def needs_references(spec: RewardSpec, languages: LanguagePair) -> bool:
-    return any(_factory(name, languages).needs_references for name in spec.mix)
+    return any(_factory(name, spec, languages).needs_references for name in spec.mix)
 
 
 def build_reward(spec: RewardSpec, languages: LanguagePair, reward_model: Path | None = None) -> MixedReward:
     """Loads and mixes the spec's rewards. `reward_model` is the run's own, which a bare `reward_model` stands for."""
     counts: Counter[str] = Counter()
     own = {"reward_model": f"reward_model:{reward_model or ''}"}
-    parts = [(_factory(own.get(name, name), languages).build(counts), weight) for name, weight in spec.mix.items()]
+    parts = [
+        (_factory(own.get(name, name), spec, languages).build(counts), weight) for name, weight in spec.mix.items()
+    ]
     if len(parts) > 1:
         parts = [(Tallied(part, name, counts), weight) for name, (part, weight) in zip(spec.mix, parts, strict=True)]
     return MixedReward(parts, Guards(spec.guards, languages), languages.target, counts)

@@ -1,5 +1,6 @@
 """Runs the user's own Python function as a reward."""
 
+import ast
 import importlib
 import inspect
 import math
@@ -11,6 +12,19 @@ from pathlib import Path
 
 from rlmt.common.errors import UserError
 from rlmt.rewards.base import RewardFactory, TextGroup, by_group
+
+_CPU_LIBRARIES = {*sys.stdlib_module_names, "numpy", "pandas", "regex", "sacrebleu", "scipy", "yaml"}
+
+
+def may_use_gpu(location: str) -> bool:
+    """Says False only of a single file that imports nothing but libraries that are known to need no GPU."""
+    try:
+        nodes = list(ast.walk(ast.parse(Path(location.removesuffix(".py") + ".py").read_bytes())))
+    except (OSError, SyntaxError, ValueError):
+        return True
+    modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+    return any(module.partition(".")[0] not in _CPU_LIBRARIES for module in modules)
 
 
 def function_factory(location: str, name: str) -> RewardFactory:
@@ -73,9 +87,10 @@ class FunctionReward:
             raise UserError(f"{self._label} raised {self._describe(error, self._definition)}") from None
         # A tensor of the wrong shape raises any of these. A dict or a set has a length too, but no order to trust.
         with suppress(TypeError, ValueError, OverflowError, RuntimeError):
-            if len(result) == len(owners) and all(map(math.isfinite, result)) and not isinstance(result, Mapping | Set):
-                return by_group(map(float, result), groups)
+            are_scores = all(score is None or math.isfinite(score) for score in result)
+            if len(result) == len(owners) and are_scores and not isinstance(result, Mapping | Set):
+                return by_group((math.nan if score is None else float(score) for score in result), groups)
         raise UserError(
-            f"{self._label} must return one finite number for each of its {len(owners)} translations, "
+            f"{self._label} must return one finite number or None for each of its {len(owners)} translations, "
             f"but returned {_one_line(repr(result))} ({self._definition})"
         )

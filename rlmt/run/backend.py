@@ -5,6 +5,7 @@ from typing import Protocol
 
 from rlmt.common.progress import Progress
 from rlmt.config.rewards import RewardSpec
+from rlmt.llm.answer import RunLlm
 from rlmt.models.card import Card
 from rlmt.training.protocols import Generator, Reference, Scorer, Workers
 from rlmt.training.stage import Stage
@@ -28,6 +29,8 @@ class Backend(Protocol):
     def reward(self, spec: RewardSpec, reward_model: Path) -> Scorer: ...
 
     def reference(self, card: Card) -> Reference: ...
+
+    def llm(self) -> RunLlm: ...
 
     def train(self, stage: Stage, workers: Workers) -> None:
         """Runs the training loop to its end, and restarts it from its checkpoint if a rank dies."""

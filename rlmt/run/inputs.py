@@ -33,7 +33,8 @@ from rlmt.stages.registry import STAGES
 
 def stage_rewards(config: RunConfig) -> dict[str, RewardSpec]:
     """Gives each stage's reward with absolute paths, as workers do not start in the user's folder."""
-    return {name: needs.reward.anchored(Path.cwd()) for name, needs in config.needs.items() if needs.reward}
+    cache = RunFolder(config.output).cache
+    return {name: needs.reward.anchored(Path.cwd(), cache) for name, needs in config.needs.items() if needs.reward}
 
 
 def selecting_rewards(config: RunConfig) -> dict[str, RewardSpec]:

@@ -126,6 +126,7 @@ class Pipeline:
             reward=own,
             reference=backend.reference(base) if needs.reference_model else None,
             overlap=backend.overlaps,
+            llm=backend.llm() if STAGES[name].gives == "rankings" else None,
             metric=own if name in self._translators and self._config.tuning[name].metric == "reward" else metric,
         )
 

@@ -12,7 +12,8 @@ from rlmt.stages.registry import STAGES
 
 _SHARED_BY_STAGES = ("model", "languages", "seed", "prompt", "search", "data.max_tokens")
 _LENGTH = ("steps", "epochs")
-_HARMLESS = ("validate_every", "checkpoint_minutes")
+_REACHING_AN_LLM = ("endpoint", "key_variable", "concurrency", "requests_per_minute", "timeout", "retries", "cache")
+_HARMLESS = ("validate_every", "checkpoint_minutes", *(f"reward.judge.{key}" for key in _REACHING_AN_LLM))
 # How the first release's stages worked, where today's defaults differ.
 _FIRST_TUNING = {"metric": "bleu", "reward": RewardSpec(), "add_feedback": False, "dev_share": 0, "replay": 0}
 _FIRST_DEFAULTS: dict[str, dict[str, Any]] = {

@@ -18,6 +18,7 @@ from rlmt.losses import ppo
 from rlmt.models.family import Family
 from rlmt.models.policy import Policy, TokenGroup, by_group
 from rlmt.preferences.scope import Scope
+from rlmt.rewards.base import reward_metric
 from rlmt.training.examples import Example
 from rlmt.training.experience import Experience, column, padded_column, set_column
 from rlmt.training.policy_stage import PolicyStage, usable_rows
@@ -86,7 +87,7 @@ class PpoStage(PolicyStage):
             set_column(experiences, "old", logprobs)
             set_column(experiences, "values", values)
         lengths = [length for experience in experiences for length in experience.lengths]
-        metrics = {"reward": float(np.mean(rollout.rewards)), "length": fmean(lengths), "tokens": sum(lengths)}
+        metrics = {**reward_metric(rollout.rewards), "length": fmean(lengths), "tokens": sum(lengths)}
 
         kl_weight, logprobs = self.state["kl_weight"], "old" if "old" in experiences[0].columns else "rollout"
         log_ratios = torch.zeros(len(lengths), max(lengths))
@@ -140,20 +141,21 @@ class PpoStage(PolicyStage):
         """`scores` is [sources, samples], and `log_ratios` to the base model [sources x samples, longest]."""
         settings, lengths = self.settings, torch.tensor([length for each in experiences for length in each.lengths])
         # How well a source can score depends on its reference, which the value head never sees.
-        centred = scores - (scores.mean(1, keepdim=True) if settings.samples > 1 else scores.mean())
+        centred = scores - (scores.nanmean(1, keepdim=True) if settings.samples > 1 else scores.nanmean())
         rewards = ppo.token_rewards(centred.flatten(), log_ratios, lengths, kl_weight)
         # Where all scores tie, only the penalty is left, and less than a nat of it must not become a full-sized push.
         least_spread = max(kl_weight, ppo.ROUNDING)
         if self._has_critic:
             values, is_token = padded_column(experiences, "values"), torch.arange(rewards.shape[1]) < lengths[:, None]
             advantages = ppo.generalised_advantages(rewards, values, settings.discount, settings.gae_lambda)
-            set_column(experiences, "returns", by_group((advantages + values)[is_token], experiences))
+            set_column(experiences, "returns", by_group((advantages.nan_to_num() + values)[is_token], experiences))
             advantages = ppo.whiten(advantages[is_token], least_spread)
         else:
             returns, each_alone = rewards.sum(1).view_as(scores), settings.baseline == "grpo"
             advantages = ppo.group_advantages(returns, each_alone, least_spread).flatten().repeat_interleave(lengths)
         is_known = [token != self.unknown for each in experiences for target in each.targets for token in target]
-        set_column(experiences, "advantages", by_group(advantages * torch.tensor(is_known), experiences))
+        # A sample that could not be scored is NaN up to here, and teaches nothing.
+        set_column(experiences, "advantages", by_group(advantages.nan_to_num() * torch.tensor(is_known), experiences))
 
     def _is_overruled(self, example: Example) -> bool:
         return any(map(self._scope.rejects, example.references[:1]))

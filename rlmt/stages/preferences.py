@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, combinations, islice
+from math import isnan
 from pathlib import Path
 from statistics import fmean
 
@@ -12,9 +13,9 @@ from rlmt.common.languages import LanguagePair
 from rlmt.common.progress import Progress
 from rlmt.config.preferences import Preferences
 from rlmt.data.corpus import Corpus
+from rlmt.llm.answer import RunLlm
 from rlmt.llm.client import LlmClient, check_llm, describe
 from rlmt.llm.judge import judge
-from rlmt.llm.refine import refine
 from rlmt.models.codec import Codec
 from rlmt.preferences import Candidate, Item, Origin, PreferenceDatabase, Ranking
 from rlmt.preferences.drafts import Generate, model_version, stored_drafts
@@ -24,6 +25,7 @@ from rlmt.preferences.records import distinct
 from rlmt.preferences.sample import sample_sources
 from rlmt.rewards.base import Reward, TextGroup
 from rlmt.rewards.overlap import SentenceChrf
+from rlmt.stages.refine import refine
 from rlmt.training.protocols import Workers
 from rlmt.training.stage import StageContext
 
@@ -54,7 +56,15 @@ class PreferencesStage:
 
         database, model = PreferenceDatabase(context.folder.path.parent, context.base.languages), context.base.folder
         return collect(
-            settings, database, context.train, context.seed, workers.progress, generate, workers.reward, model
+            settings,
+            database,
+            context.train,
+            context.seed,
+            workers.progress,
+            generate,
+            workers.reward,
+            model,
+            workers.llm,
         )
 
 
@@ -75,6 +85,7 @@ def collect(
     generate: Generate,
     reward: Reward | None = None,
     model: Path | None = None,
+    run_llm: RunLlm | None = None,
 ) -> dict[str, int]:
     """Fills the database, and counts what happened. Called again with the same `model`, it repeats no work."""
     _withdraw_verdicts(database)
@@ -90,7 +101,7 @@ def collect(
         for source, texts in zip(references, drafts, strict=True)
     ]
     if settings.llm and settings.refines:
-        items = refine(LlmClient(settings.llm, database, progress), items, counts)
+        items = refine(LlmClient(settings.llm, database, progress, run_llm), items, counts)
     items = [item for item in items if len(item.candidates) > 1]
     queue = Queue(database)
     items = list(dict.fromkeys([*items, *queue.items(lasting=True)]))
@@ -100,12 +111,12 @@ def collect(
     # Whoever ranks, people may check items on the page, and then overrule the machine.
     queue.ask_for("training", _requests(items, settings.twice))
     if settings.llm and settings.ranked_by == "llm":
-        database.replace_verdicts(items, judge(LlmClient(settings.llm, database, progress), items, counts))
+        database.replace_verdicts(items, judge(LlmClient(settings.llm, database, progress, run_llm), items, counts))
     elif reward and settings.ranked_by == "metric":
         known = {item.source: [item.reference] for item in items if item.reference} | references
         groups = [_group(item.source, known.get(item.source, []), item.texts) for item in items]
         origin = Origin("metric", str(settings.metric))
-        scored = zip(items, reward.score(groups), strict=True)
+        scored = [pair for pair in zip(items, reward.score(groups), strict=True) if not any(map(isnan, pair[1]))]
         database.replace_verdicts(items, [Ranking(item, tuple(scores), origin) for item, scores in scored])
     for line in describe(counts):
         progress.note(line)

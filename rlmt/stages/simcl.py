@@ -12,6 +12,7 @@ from rlmt.data.batching import Batches
 from rlmt.losses.cross_entropy import smoothed_cross_entropy
 from rlmt.losses.ranking import ranking_loss, risk_loss, sequence_scores
 from rlmt.models.policy import TokenGroup
+from rlmt.rewards.base import reward_metric
 from rlmt.training.candidates import CandidateCache
 from rlmt.training.policy_stage import PolicyStage, usable_rows
 from rlmt.training.protocols import Trainer, Update, Workers
@@ -48,10 +49,10 @@ class SimclStage(PolicyStage):
             targets = ranked.tokens[: len(rewards)] + ([example.target_ids] if self.settings.xent_weight else [])
             groups.append(RankedGroup(example.source_ids, targets or ranked.tokens[:1], rewards))
             reference_tokens += len(example.target_ids) or fmean(map(len, ranked.tokens))
-        reward = fmean(reward for ranked in candidates for reward in ranked.rewards)
+        reward = reward_metric(ranked.rewards for ranked in candidates)
         tokens = sum(group.target_tokens for group in groups)
         # As in the paper's code, both terms are sums, divided by the step's reference tokens.
-        return Step([Update(groups, reference_tokens)], {"reward": reward, "tokens": tokens})
+        return Step([Update(groups, reference_tokens)], {**reward, "tokens": tokens})
 
     def loss(self, model: Any, items: Sequence[RankedGroup]) -> dict[str, Tensor]:
         """Equation 6: the loss on the candidates' order, plus the reference's cross-entropy."""

@@ -1,6 +1,7 @@
 """Scored candidates, stored so that later epochs and resumed runs need not make them again."""
 
 import json
+import math
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -29,8 +30,9 @@ class Ranked(NamedTuple):
         return Ranked._make([column[place] for place in places] for column in self)
 
     def without(self, token: int | None) -> "Ranked":
-        """Leaves out the candidates that have `token`. If all do, one stays, which alone has no order to teach."""
-        places = [place for place, tokens in enumerate(self.tokens) if token not in tokens] or [0]
+        """Leaves out the candidates that have `token` or no score. At least one stays, which alone teaches nothing."""
+        scored = [place for place, reward in enumerate(self.rewards) if not math.isnan(reward)]
+        places = [place for place in scored if token not in self.tokens[place]] or [0]
         return Ranked._make([column[place] for place in places] for column in self)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from rlmt.common.progress import Progress
 from rlmt.config.search import Search
+from rlmt.llm.answer import RunLlm
 from rlmt.models.types import Weights
 from rlmt.rewards.base import Reward
 
@@ -69,6 +70,8 @@ class Workers:
     reference: Reference | None = None
     overlap: bool = False
     """Whether the generator has its own hardware, and so can work during an update."""
+    llm: RunLlm | None = None
+    """For a stage that trains nothing: runs an LLM on the trainer's hardware."""
     metric: Scorer | None = None
     """The reward that selects the stage's model, if one does."""
 

@@ -1,6 +1,7 @@
 """Chooses among a sentence's candidates by a reward, rather than by the model's own probability."""
 
 from collections.abc import Sequence
+from math import inf, isnan
 from pathlib import Path
 from statistics import fmean
 
@@ -19,7 +20,10 @@ class Reranker:
         self._by_consensus = needs_references(spec, languages)
 
     def scores(self, sources: Sequence[str], candidates: Sequence[Sequence[str]]) -> list[list[float]]:
-        """Returns a score for each candidate of each source. Higher is better."""
+        """Returns a score for each candidate of each source. Higher is better, and the unscored come last."""
+        return [[-inf if isnan(score) else score for score in each] for each in self._scores(sources, candidates)]
+
+    def _scores(self, sources: Sequence[str], candidates: Sequence[Sequence[str]]) -> list[list[float]]:
         pairs = list(zip(sources, candidates, strict=True))
         if not self._by_consensus:
             return self._reward.score([TextGroup(source, [], texts, [True] * len(texts)) for source, texts in pairs])

@@ -77,3 +77,7 @@ def test_a_sacrebleu_test_set_from_its_cache(folder):
     assert pairs_from_command("multi30k/2016", "de", "en", SACREBLEU=str(folder.path)) == [("Eins", "One")]
     with pytest.raises(UserError, match="languages found: en-fr, en-de, en-cs"):
         read_corpus("multi30k/2016", language_pair("en", "lo"))
+
+
+def test_a_json_array_reads_as_json_lines_do(folder):
+    assert folder.pairs("c.json", json.dumps(NESTED, indent=1)) == [("One", "Eins")]

@@ -9,12 +9,12 @@ import pytest
 
 from rlmt.common.errors import UserError
 from rlmt.common.languages import language_pair
-from rlmt.config.preferences import Llm
+from rlmt.config.llm import Llm
 from rlmt.llm.answer import Answer
 from rlmt.llm.client import LlmClient, check_llm
 from rlmt.llm.judge import judge
-from rlmt.llm.refine import RevisionFilter
 from rlmt.llm.templates import Prompts
+from rlmt.stages.refine import RevisionFilter
 from tests.preferences.helpers import EN_DE, Notes, completion, failure, field, free_port, item, sensible, wait_until
 
 PROMPTS = [f"prompt {number}" for number in range(12)]
@@ -240,3 +240,23 @@ def test_a_local_model_answers_in_batches_as_transformers_does_singly(database, 
         [result] = chat([{"role": "user", "content": prompt}], max_new_tokens=10, do_sample=False)
         assert answer.text == result["generated_text"][-1]["content"]
     assert [answer.ending for answer in answers] == ["cut_off", "finished"]
+
+
+def test_a_local_model_is_told_not_to_think_and_runs_where_it_is_sent(database, tmp_path):
+    from transformers import AutoTokenizer
+
+    from rlmt.llm.local import LocalLlm
+    from tests import tiny
+
+    tokenizer = AutoTokenizer.from_pretrained(tiny.save("llama", tmp_path / "llm"))
+    # As Qwen3's, this template thinks unless it is told not to.
+    tokenizer.chat_template = "{{ 'a' if enable_thinking is false else raise_exception('thinking is on') }}"
+    tokenizer.save_pretrained(tmp_path / "llm")
+    sent = []
+
+    def run(settings, prompts):
+        sent.extend(prompts)
+        return LocalLlm(settings).answer(prompts)
+
+    client = LlmClient(Llm(model=str(tmp_path / "llm"), max_tokens=2), database, Notes(), run)
+    assert client.ask("ask", ["x"]) == client.ask("ask", ["x"]) and sent == ["x"]

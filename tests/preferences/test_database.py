@@ -118,14 +118,15 @@ def test_pairs_come_plain_or_as_chats(database, tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ('{"prompt": "a", "chosen": "b"}', "rejected: Field required"),
+        ('{"prompt": "a", "chosen": "b"}', "rejected is missing"),
         ('{"prompt": " ", "chosen": "b", "rejected": "c"}', "prompt"),
         ('{"source": "a", "translations": [{"text": "b", "score": NaN}]}', "translations.0.score"),
         ('{"source": "a", "translations": [{"text": "b", "score": null}]}', "translations.0.score"),
         ('{"prompt": "a", "chosen": "b", "rejected": "\\ud800"}', "Invalid JSON"),
         ('{"prompt": "a", "chosen": "b", "rejected": "c", "rlmt_format": 2}', "upgrade rlmt"),
-        ("[1]", "expected an object"),
-        ("a\tb", "not JSON Lines"),
+        ("[1]", "not a JSON object"),
+        ('{"a": 1}', "expected an object"),
+        ("a\tb", "not a JSON object"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, line, message):

@@ -1,3 +1,4 @@
+import math
 import pickle
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from rlmt.common.errors import UserError
 from rlmt.common.languages import language_pair
 from rlmt.config.rewards import REWARDS, RewardEntry, RewardSpec
 from rlmt.rewards.base import TextGroup
-from rlmt.rewards.build import build_reward, check_reward, needs_references
+from rlmt.rewards.build import build_reward, check_reward, needs_references, uses_gpu
 
 LANGUAGES = language_pair("en", "de")
 SOURCE, REFERENCE = "The old bridge is closed today.", "Die alte Brücke ist heute gesperrt."
@@ -74,7 +75,6 @@ def test_a_function_gets_references_only_if_it_asks(own_reward):
     [
         "[1]",
         "[1, float('nan')]",
-        "[1, None]",
         "[1, 10**400]",
         "None",
         "0.5",
@@ -187,3 +187,39 @@ def test_overlap_rewards_do_not_import_torch():
 def test_spellings_that_a_tokenizer_merges_count_as_equal(language, decoded, reference):
     reward = build_reward(RewardSpec.model_validate("chrf"), language_pair("en", language))
     assert reward.score([TextGroup("Hello", [reference], [decoded], [True])]) == [[1]]
+
+
+def test_none_leaves_a_translation_unscored_unless_a_guard_knows_better(own_reward):
+    own = own_reward(f"[None if text in ('', {FAIR!r}) else 1 for text in translations]")
+    reward = build_reward(RewardSpec(mix=own.mix | {"chrf": 1}), LANGUAGES)
+    [[unscored, scored, empty]] = reward.score([group(FAIR, REFERENCE, "")])
+    assert math.isnan(unscored) and scored == 1 and empty < 0
+    assert reward.counts["unscored"] == 2
+
+
+def test_only_a_reward_that_cannot_score_most_translations_stops(own_reward):
+    reward = build_reward(own_reward(f"[None if text == {FAIR!r} else 1 for text in translations]"), LANGUAGES)
+    reward.score([group(FAIR)] * 8)
+    reward.score([group(FAIR, REFERENCE, REFERENCE)] * 20)
+    with pytest.raises(UserError, match="could not score 60 of the last 90 translations"):
+        reward.score([group(FAIR, FAIR, REFERENCE)] * 30)
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("import re\nfrom collections import Counter\nimport numpy as np", False),
+        ("def reward(sources, translations):\n    import torch", True),
+        ("from sentence_transformers import SentenceTransformer", True),
+        ("from my_helpers import model", True),
+    ],
+)
+def test_a_function_gets_a_gpu_unless_its_imports_show_that_it_needs_none(tmp_path, source, expected):
+    (tmp_path / "mine.py").write_text(source)
+    assert uses_gpu(RewardSpec(mix={"mine:reward": 1, "chrf": 1}).anchored(tmp_path)) == expected
+
+
+def test_which_other_rewards_get_a_gpu():
+    local, remote = ({"llm": 1, "judge": {"model": "m", "endpoint": url}} for url in (None, "http://127.0.0.1:1/v1"))
+    written = ["comet", "reward_model", "installed.module:reward", local, remote, "bleu"]
+    assert [uses_gpu(RewardSpec.model_validate(each)) for each in written] == [True] * 4 + [False] * 2

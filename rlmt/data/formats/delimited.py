@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 
 from rlmt.common.errors import UserError
@@ -15,7 +15,7 @@ from rlmt.data.formats import Rows
 from rlmt.data.formats.table import Cells, find_header, head_of, infer_layout, select
 from rlmt.data.lines import HIDE_LINE_ENDS, MAX_LINE, SHOW_LINE_ENDS, read_lines
 
-_SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}
+SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}
 _QUOTED = r'"(?:[^"]++|"")*+"'
 _CELL = rf'(?:{_QUOTED}|[^"\t\n]*+)'
 _QUOTED_ROW = re.compile(rf"{_CELL}(?:\t{_CELL})*+")
@@ -37,28 +37,41 @@ def is_table(lines: list[str], languages: LanguagePair, name: str) -> bool:
     return tabbed or (len(names) == 2 and bool(choose_columns(names, languages, name)))
 
 
-def _read(path: Path, separators: str, languages: LanguagePair, reading: Reading) -> Rows:
-    name = str(path)
-    quoted_tabs = cache(lambda: _quotes_like_a_spreadsheet(path))
+class Splitter:
+    """Splits a file's rows at any separator."""
 
-    def rows(separator: str) -> Iterator[Cells]:
-        if separator == "\t" and not quoted_tabs():
-            return enumerate((line.split("\t") for line in read_lines(path)), 1)
-        return _quoted_rows(path, separator)
+    def __init__(self, path: Path) -> None:
+        self._path = path
 
-    heads: dict[str, list[Cells]] = {}
-    for separator in separators:
-        head = heads[separator] = []
+    @cached_property
+    def quotes_tabs(self) -> bool:
+        return _quotes_like_a_spreadsheet(self._path)
+
+    def __call__(self, separator: str) -> Iterator[Cells]:
+        if separator == "\t" and not self.quotes_tabs:
+            return enumerate((line.split("\t") for line in read_lines(self._path)), 1)
+        return _quoted_rows(self._path, separator)
+
+    def head(self, separator: str) -> list[Cells]:
+        head: list[Cells] = []
         # A wrong separator trips over quotes. The right one's error comes again when the rows are read.
         with suppress(_BrokenQuotes):
-            head.extend(head_of(rows(separator)))
-        if layout := find_header(head, languages, name):
+            head.extend(head_of(self(separator)))
+        return head
+
+
+def _read(path: Path, separators: str, languages: LanguagePair, reading: Reading) -> Rows:
+    name = str(path)
+    rows, heads = Splitter(path), {}
+    for separator in separators:
+        heads[separator] = rows.head(separator)
+        if layout := find_header(heads[separator], languages, name):
             break
     else:
         separator = _even_separator(heads, name)
         layout = infer_layout(list(head_of(rows(separator))), languages, name)
-    quoting = ", quoted" if separator == "\t" and quoted_tabs() else ""
-    reading.layout = f"{_SEPARATORS[separator]}-separated{quoting}: {layout.description}"
+    quoting = ", quoted" if separator == "\t" and rows.quotes_tabs else ""
+    reading.layout = f"{SEPARATORS[separator]}-separated{quoting}: {layout.description}"
     return select(rows(separator), layout, name, languages, reading)
 
 

@@ -1,6 +1,7 @@
-"""Records with named fields: JSON Lines, Parquet and Hugging Face data sets."""
+"""Records with named fields: JSON, JSON Lines, Parquet and Hugging Face data sets."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain, islice
@@ -14,25 +15,37 @@ from rlmt.common.languages import LanguagePair
 from rlmt.data.columns import choose_columns, describe, languages_named, missing_columns, source_only_column
 from rlmt.data.corpus import BATCH_ROWS, Reading
 from rlmt.data.formats import Rows
-from rlmt.data.lines import read_lines
+from rlmt.data.lines import open_bytes, read_lines, read_text
 
 Records = Iterable[tuple[int, dict[str, Any]]]
 
 # Looking further ahead finds pairs behind more untranslated records, and holds them all in memory.
 _HEAD_RECORDS = 1000
+# Numbers keep their spelling: 1.50 is not 1.5.
+_JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+_BETWEEN_ENTRIES, _ARRAY_END = re.compile(r"\s*,?\s*"), re.compile(r"\s*,?\s*]\s*\Z")
 
 
-def read_json_lines(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
-    return _select(_objects(path), "JSON Lines", str(path), languages, reading)
+def read_json(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
+    kind = "JSON" if first_character(path) == "[" else "JSON Lines"
+    return _select(json_records(path), kind, str(path), languages, reading)
+
+
+def first_character(path: Path) -> str:
+    with open_bytes(path) as stream:
+        return stream.read(1024).decode("utf-8-sig", "ignore").lstrip()[:1]
+
+
+def json_records(path: Path) -> Records:
+    """Yields the objects of JSON Lines, or of one JSON array, each with its line."""
+    return _array(path) if path.is_file() and first_character(path) == "[" else _objects(path)
 
 
 def _objects(path: Path) -> Records:
-    # Numbers keep their spelling: 1.50 is not 1.5.
-    decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False).decode
     for line, text in enumerate(read_lines(path), 1):
         if text and not text.isspace():
             try:
-                record = decode(text.lstrip("\ufeff"))
+                record = _JSON.decode(text.lstrip("\ufeff"))
             except (ValueError, RecursionError):
                 record = None
             if not isinstance(record, dict):
@@ -40,12 +53,34 @@ def _objects(path: Path) -> Records:
             yield line, record
 
 
+def _array(path: Path) -> Records:
+    text = read_text(path)
+    at, line, counted = text.index("[") + 1, 1, 0
+    while not _ARRAY_END.match(text, at):
+        gap = _BETWEEN_ENTRIES.match(text, at)
+        at = gap.end() if gap else at
+        line, counted = line + text.count("\n", counted, at), at
+        try:
+            record, at = _JSON.raw_decode(text, at)
+        except json.JSONDecodeError as error:
+            raise UserError(f"{path}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from None
+        except RecursionError:
+            record = None
+        if not isinstance(record, dict):
+            raise UserError(f"{path}, line {line}: not a JSON object; the array must hold only {{...}}")
+        yield line, record
+
+
 def read_parquet(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
+    return _select(parquet_records(path), "Parquet", str(path), languages, reading)
+
+
+def parquet_records(path: Path) -> Records:
     import pyarrow.parquet as pq
 
     try:
         with pq.ParquetFile(path, pre_buffer=False) as file:
-            yield from _select(_records(file.iter_batches(BATCH_ROWS)), "Parquet", str(path), languages, reading)
+            yield from _records(file.iter_batches(BATCH_ROWS))
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise UserError(f"cannot read {path} as Parquet: {error}") from None
 

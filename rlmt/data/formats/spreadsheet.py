@@ -3,7 +3,7 @@
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from rlmt.common.errors import UserError
 from rlmt.common.languages import LanguagePair
 from rlmt.data.corpus import Reading
 from rlmt.data.formats import Rows
-from rlmt.data.formats.table import Cells, Layout, find_header, head_of, infer_layout, select
+from rlmt.data.formats.table import Cells, Layout, NotText, find_header, head_of, infer_layout, select
 from rlmt.data.lines import open_bytes
 
 # Text and its markup pack to about a tenth. Far more is one huge cell, which openpyxl would load whole.
@@ -22,11 +22,14 @@ _MAX_PACKING = 100
 _SMALL = 16 << 20
 
 
-class _NotText(str):
-    """A date, truth value, error or formatted number: what was typed cannot be told from what is stored."""
-
-
 def read(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
+    with opened(path) as sheets:
+        yield from _read_sheets(sheets, str(path), languages, reading)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[list[Any]]:
+    """Yields a workbook's sheets."""
     with open_bytes(path) as stream, warnings.catch_warnings():
         # They are about styles and extensions.
         warnings.filterwarnings("ignore", module="openpyxl")
@@ -35,14 +38,14 @@ def read(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
                 if part.file_size > max(_SMALL, _MAX_PACKING * part.compress_size):
                     raise UserError(f"{path}: unpacks to {part.file_size >> 20} MB; put one segment in each cell")
             with closing(openpyxl.load_workbook(stream, read_only=True, data_only=True)) as book:
-                yield from _read_sheets(book.worksheets, str(path), languages, reading)
+                yield book.worksheets
         # openpyxl passes on whatever zipfile, the XML parser or its own validation raise.
         except (zipfile.BadZipFile, KeyError, IndexError, SyntaxError, TypeError, ValueError) as error:
             raise UserError(f"cannot read {path} as a workbook ({error}); save it again as xlsx") from None
 
 
 def _read_sheets(sheets: list[Any], path: str, languages: LanguagePair, reading: Reading) -> Rows:
-    heads = {sheet: head for sheet in sheets if (head := list(head_of(_rows(sheet))))}
+    heads = {sheet: head for sheet in sheets if (head := list(head_of(rows(sheet))))}
     names = {sheet: f"{path}, sheet '{sheet.title}'" for sheet in heads}
     layouts: dict[Any, Layout] = {
         sheet: layout for sheet, head in heads.items() if (layout := find_header(head, languages, names[sheet]))
@@ -57,20 +60,20 @@ def _read_sheets(sheets: list[Any], path: str, languages: LanguagePair, reading:
     reading.layout = "; ".join(f"sheet '{sheet.title}': {layout.description}" for sheet, layout in layouts.items())
     for sheet in heads:
         if sheet not in layouts:
-            filled = sum(any(cells) for _, cells in _rows(sheet))
+            filled = sum(any(cells) for _, cells in rows(sheet))
             reading.skip(f"in sheet '{sheet.title}', which has no such header", heads[sheet][0][0], filled)
             continue
         # A remark beside the table shifts nothing, as a stray separator in a text file does.
         layout = layouts[sheet]
-        rows = ((line, cells[: layout.width]) for line, cells in _rows(sheet))
-        for row in select(rows, layout, names[sheet], languages, reading):
-            if any(isinstance(text, _NotText) for text in row):
+        cut = ((line, cells[: layout.width]) for line, cells in rows(sheet))
+        for row in select(cut, layout, names[sheet], languages, reading):
+            if any(isinstance(text, NotText) for text in row):
                 reading.skip("with a date, error or formatted number in place of text", row[0])
             else:
                 yield row
 
 
-def _rows(sheet: Any) -> Iterator[Cells]:
+def rows(sheet: Any) -> Iterator[Cells]:
     # Some programs write a wrong size, and openpyxl would stop there.
     sheet.reset_dimensions()
     return enumerate(([_text(cell) for cell in row] for row in sheet.iter_rows()), 1)
@@ -83,4 +86,4 @@ def _text(cell: Any) -> str:
         return str(unescape(cell.value))
     if cell.data_type == "n" and cell.number_format in ("General", "@"):
         return f"{cell.value:.15g}"
-    return _NotText("0")
+    return NotText("0")

@@ -26,6 +26,10 @@ Cells = tuple[int, list[str]]
 _HEAD_ROWS = 30
 
 
+class NotText(str):
+    """A date, truth value, error or formatted number: what was typed cannot be told from what is stored."""
+
+
 @dataclass(frozen=True)
 class Layout:
     """Which columns of a table hold the source and the references, in that order."""
@@ -95,6 +99,11 @@ def _is_header(cells: Sequence[str], languages: LanguagePair) -> bool:
 
 def select(rows: Iterator[Cells], layout: Layout, name: str, languages: LanguagePair, reading: Reading) -> Rows:
     reading.languages.update(languages_named(layout.header, languages))
+    return body(rows, layout, name, reading)
+
+
+def body(rows: Iterator[Cells], layout: Layout, name: str, reading: Reading) -> Rows:
+    """Yields the line and the layout's cells of each row below the header."""
     columns, width, header = layout.columns, layout.width, list(layout.header)
     for line, cells in rows:
         if line <= layout.header_line:
