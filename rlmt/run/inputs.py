@@ -132,7 +132,7 @@ def _corrections(config: RunConfig) -> Corpus:
     with TemporaryDirectory() as folder:
         database = PreferenceDatabase(Path(folder), config.languages)
         for path in files:
-            exchange.store(database, exchange.open_preferences(path))
+            exchange.store(database, exchange.open_preferences(path, languages=database.languages))
         return as_corpus([each for each in read_feedback(database)[0] if each.is_correction])
 
 

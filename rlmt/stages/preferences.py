@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, combinations, islice
 from math import isnan
 from pathlib import Path
@@ -24,6 +24,7 @@ from rlmt.preferences.queue import Queue, Request
 from rlmt.preferences.records import distinct
 from rlmt.preferences.sample import sample_sources
 from rlmt.rewards.base import Reward, TextGroup
+from rlmt.rewards.build import needs_references
 from rlmt.rewards.overlap import SentenceChrf
 from rlmt.stages.refine import refine
 from rlmt.training.protocols import Workers
@@ -113,8 +114,11 @@ def collect(
     if settings.llm and settings.ranked_by == "llm":
         database.replace_verdicts(items, judge(LlmClient(settings.llm, database, progress, run_llm), items, counts))
     elif reward and settings.ranked_by == "metric":
-        known = {item.source: [item.reference] for item in items if item.reference} | references
-        groups = [_group(item.source, known.get(item.source, []), item.texts) for item in items]
+        groups = [_group(item.source, _references(item, references), item.texts) for item in items]
+        if needs_references(settings.metric, database.languages) and (
+            bare := next((item for item in items if not _references(item, references)), None)
+        ):
+            raise UserError(f"{settings.metric} needs a reference to rank the translations of {bare.source!r}")
         origin = Origin("metric", str(settings.metric))
         scored = [pair for pair in zip(items, reward.score(groups), strict=True) if not any(map(isnan, pair[1]))]
         database.replace_verdicts(items, [Ranking(item, tuple(scores), origin) for item, scores in scored])
@@ -132,6 +136,11 @@ def _withdraw_verdicts(database: PreferenceDatabase) -> None:
     """
     drafted = database.read_cache("drafts")
     database.replace_verdicts([item for item in database.items() if _DRAFTED + item.id in drafted], [])
+
+
+def _references(item: Item, sampled: Mapping[str, list[str]]) -> list[str]:
+    """Returns the corpus's references, or else the one that the item was imported with."""
+    return sampled.get(item.source) or ([item.reference] if item.reference else [])
 
 
 def _group(source: str, references: Sequence[str], texts: Sequence[str]) -> TextGroup:

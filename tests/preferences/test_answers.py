@@ -142,6 +142,9 @@ def test_imported_items_can_be_ranked(database, command, tmp_path):
     queue.answer("ana", queue.assign("ana").item, {"overall": (1, 0)})
     run_stage(database, sources=0)
     assert learned(database) == [("a", "b"), ("c", "d")]
+    queue.add([item("bare", "e", "f")])
+    with pytest.raises(UserError, match="needs a reference to rank the translations of 'bare'"):
+        run_stage(database, sources=0, ranked_by="metric", reward=SentenceChrf())
 
 
 def test_a_skip_is_no_ranking(database):

@@ -2,11 +2,16 @@ import threading
 from contextlib import suppress
 
 import psutil
+import pytest
 import requests
+from playwright.sync_api import expect
 
+from rlmt.preferences import Origin, Ranking
 from rlmt.preferences.queue import Queue, Request
 from serve.label.links import tokens
-from tests.preferences.helpers import item, labelling, rlmt, wait_until
+from tests.browser import browser  # noqa: F401
+from tests.preferences.helpers import free_port, item, labelling, rlmt, wait_until
+from tests.serve.proxy import behind_proxy
 
 
 def test_mistakes_are_named_before_ray_starts(tmp_path, database):
@@ -18,6 +23,21 @@ def test_mistakes_are_named_before_ray_starts(tmp_path, database):
         result = rlmt("label", *words)
         assert result.returncode == 2
         assert message in result.stderr
+
+
+@pytest.mark.slow
+def test_imported_items_are_ranked_through_a_proxy(tmp_path, database, browser):  # noqa: F811
+    database.add_rankings([Ranking(item(source, "a", "b"), (1, 0), Origin("llm", "judge")) for source in "12"])
+    port = str(free_port())
+    with (
+        behind_proxy(browser, f"http://127.0.0.1:{port}", tmp_path) as (page, (_, url)),
+        labelling(tmp_path, "--port", port, "--url", url) as (_, link),
+    ):
+        page.goto(link)
+        page.click("#tie", timeout=120_000)
+        page.click("#save")
+        expect(page.locator("#mine")).to_have_text("volunteer: 1 done, 1 left", timeout=60_000)
+    assert database.rankings()[-1].origin == Origin("person", "volunteer")
 
 
 def test_killing_the_server_loses_no_acknowledged_ranking(tmp_path, database):
