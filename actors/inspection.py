@@ -10,6 +10,10 @@ from rlmt.check.results import Process
 _SERVE_NAMESPACE = "serve"
 
 
+def count_gpus() -> int:
+    return int(ray.cluster_resources().get("GPU", 0))
+
+
 class RayInspector:
     """Implements `rlmt.check.roles.Inspector`."""
 

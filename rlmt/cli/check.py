@@ -52,12 +52,10 @@ def _results(arguments: argparse.Namespace, folder: Path) -> Iterator[Result]:
     config = write_config(folder, arguments.overrides)
     with connect(dashboard=False):
         # They import Ray, which must find the variables that `connect` sets.
-        import ray
-
         from actors.backend import RayBackend
-        from actors.inspection import RayInspector
+        from actors.inspection import RayInspector, count_gpus
 
-        if not (gpus := ray.cluster_resources().get("GPU")):
+        if not (gpus := count_gpus()):
             # One rank would shard nothing. On GPUs, the plan decides.
             config = write_config(folder, ["resources.trainer.count=2", *arguments.overrides])
         checks = Checks(config, arguments.family or ("llama" if util.find_spec("vllm") else "t5"), RayInspector())
@@ -71,7 +69,7 @@ def _results(arguments: argparse.Namespace, folder: Path) -> Iterator[Result]:
                 yield (result := attempt(role, check, arguments.timeout))
                 processes += result.processes
         if gpus and config.resources.trainer.gpus != 0 and not any(process.used for process in processes):
-            yield Result("GPUs", error=f"Ray sees {gpus:g}, and no role has run on one")
+            yield Result("GPUs", error=f"Ray sees {gpus}, and no role has run on one")
         yield attempt("serving", partial(_serve, checks), arguments.timeout)
 
 

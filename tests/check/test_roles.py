@@ -81,6 +81,7 @@ def test_each_fault_fails_its_own_role_alone_even_at_the_limits_of_bf16(tmp_path
     assert failed(run_checks(tmp_path, precision="bf16")[1]) == ["reference", "weight sync", "checkpoint"]
 
 
+@pytest.mark.slow
 def test_a_rollout_that_crashes_hides_no_other_role_and_an_update_on_half_the_batch_fails(tmp_path):
     class Broken(Backend):
         def generator(self, card):

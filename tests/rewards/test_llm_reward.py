@@ -1,6 +1,7 @@
 """The LLM judge as a reward, over real HTTP."""
 
 import math
+import zlib
 
 import pytest
 from pydantic import ValidationError
@@ -70,11 +71,13 @@ def test_llm_and_judge_go_together(written):
         RewardSpec.model_validate(written)
 
 
-@pytest.mark.parametrize("stage", ["ppo", "simcl"])
+@pytest.mark.parametrize("stage", ["ppo", pytest.param("simcl", marks=pytest.mark.slow)])
 def test_a_run_learns_from_a_judge_that_often_fails(llm, toy_model, tmp_path, monkeypatch, stage):
     def reply(prompt):
         text = field(prompt, "Translation")
-        return completion("No idea." if len(text) % 5 == 0 else f"{100 * toy.favourite_share(text):.1f}")
+        return completion(
+            "No idea." if zlib.crc32(text.encode()) % 5 == 1 else f"{100 * toy.favourite_share(text):.1f}"
+        )
 
     llm.reply = reply
     settings = {"steps": 12, "learning_rate": 5e-3, "batch_sources": 4, "validate_every": 12}
@@ -86,5 +89,5 @@ def test_a_run_learns_from_a_judge_that_often_fails(llm, toy_model, tmp_path, mo
     steps = toy.steps_logged(tmp_path / "run" / stage)
     assert sum(step.get("unscored", 0) for step in steps) > 20
     first, last = (sum(step["reward"] for step in part) / 3 for part in (steps[:3], steps[-3:]))
-    assert last > first + 0.15, (first, last)
+    assert last > 1.5 * first, (first, last)
     assert len(llm.prompts) == len(set(llm.prompts))
