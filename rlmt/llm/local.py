@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
 from rlmt.common.errors import UserError
 from rlmt.common.hardware import default_device
 from rlmt.config.llm import Llm
 from rlmt.llm.answer import Answer
 from rlmt.models.card import locate_model
+from rlmt.models.tokenizer import load_tokenizer
 
 
 class LocalLlm:
     def __init__(self, settings: Llm) -> None:
         folder = locate_model(settings.model)
         try:
-            tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left", trust_remote_code=False)
+            tokenizer = load_tokenizer(folder, padding_side="left", trust_remote_code=False)
             if not tokenizer.chat_template:
                 raise ValueError("it has no chat template")
             model = AutoModelForCausalLM.from_pretrained(folder, trust_remote_code=False)

@@ -8,10 +8,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification
 
 from rlmt.common.errors import UserError
 from rlmt.models.loading import load_pretrained
+from rlmt.models.tokenizer import load_tokenizer
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.inference import map_by_length, prepare_for_inference
 
@@ -25,7 +26,7 @@ class ClassifierReward:
     def __init__(self, folder: Path, counts: Counter[str]) -> None:
         self._counts = counts
         try:
-            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            self._tokenizer = load_tokenizer(folder, trust_remote_code=False)
         except (OSError, TypeError, ValueError) as error:
             raise UserError(f"{folder}: its tokenizer does not load: {error}") from None
         self._model = load_pretrained(AutoModelForSequenceClassification, folder, trust_remote_code=False)
