@@ -8,8 +8,8 @@ from rlmt.config.resources import Resources
 from rlmt.models.size import ModelSize
 
 GB = 1 << 30
-USABLE = 0.95
-"""The share of a device that plans fill. The rest is for fragmentation."""
+USABLE = 0.9
+"""The share of a device that plans fill. More picks faster settings, and leaves less for the estimates' errors."""
 CONTEXT = 0.6 * GB
 """What a process takes before its first tensor: on a GPU for CUDA, and on a CPU for Python and its libraries."""
 REWARD_BYTES = 4 * GB
@@ -19,9 +19,9 @@ _HEAD_BYTES = {False: 0.3 * GB, True: 1 * GB}
 # The sizes to try on a CPU and on a GPU. A larger pass is faster, and holds more activations.
 MICRO_BATCH_TOKENS = {False: (2048, 1024), True: (16384, 8192, 4096, 2048, 1024)}
 # What the backward pass keeps for each of `ModelSize.activations`, in fp32 (False) and in bf16 (True).
-_ACTIVATION_BYTES = {False: 6, True: 4}
-# The tokens that are cached for one row of a search: its source or prompt, and its translation.
-_ROW_TOKENS = 128
+_ACTIVATION_BYTES = {False: 6.5, True: 4.25}
+# The places for one row's source and translation. rlmt's decoder rounds them up, and copies them to regroup a batch.
+_ROW_TOKENS = {"rlmt": 256, "vllm": 128}
 # Fewer rows would leave a GPU idle, and more would not make it any faster.
 FEWEST_ROWS, MOST_ROWS = 32, {"rlmt": 2048, "vllm": 512}
 
@@ -87,13 +87,16 @@ def decoder_bytes(size: ModelSize, engine: str, bf16: bool, rows: int, gpus: int
 
 
 def cache_bytes(size: ModelSize, engine: str, bf16: bool, rows: int) -> int:
-    return rows * _ROW_TOKENS * size.cached * (2 if bf16 else 4) * (1 if engine == "vllm" else size.queries_per_key)
+    per_token = size.cached * (2 if bf16 else 4) * (1 if engine == "vllm" else size.queries_per_key)
+    return rows * _ROW_TOKENS[engine] * per_token
 
 
 def decoder_rows(size: ModelSize, engine: str, bf16: bool, memory: float, gpus: int = 1) -> int:
-    """Counts the rows that an engine can decode at once in `memory` bytes of each GPU. It may be below zero."""
+    """Counts the rows that an engine can decode at once in `memory` bytes of each GPU."""
     empty, one = (decoder_bytes(size, engine, bf16, rows, gpus) for rows in (0, 1))
-    return int(min(MOST_ROWS[engine], (memory - empty) // (one - empty)))
+    rows = int(max(0, min(MOST_ROWS[engine], (memory - empty) / (one - empty))))
+    # rlmt's decoder makes room in powers of two.
+    return rows if engine == "vllm" else (1 << rows.bit_length()) // 2
 
 
 def _frozen_bytes(size: ModelSize, bf16: bool) -> float:

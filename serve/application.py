@@ -1,6 +1,7 @@
 """The Serve application: a gateway that speaks HTTP, and behind it one deployment for each model."""
 
 import math
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -11,13 +12,18 @@ from ray import serve
 
 from actors.ray_internals import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 from actors.ray_internals.serve import bind_replica_to_node_address, is_token_auth_enabled
+from actors.survey import OWN_GPUS_ONLY, describe_unusable, survey
+from actors.translators import engine_for
 from rlmt.common.errors import UserError
+from rlmt.config.resources import Resources
+from rlmt.models.size import model_size
 from rlmt.translation.service import OpenedModel
 from serve.api.access import key_digest
 from serve.api.app import build_app
 from serve.api.models import Route
 from serve.hosting import SECONDS_TO_FINISH, hosted
 from serve.model import Model
+from serve.replicas import gpu_share
 
 # More threads answer one request sooner, but the same cores serve more requests as further replicas.
 _MOST_THREADS = 8
@@ -45,17 +51,17 @@ def ingress(name: str, capacity: int) -> Any:
     return _deployment(_Ingress, name, {"num_cpus": 0}, max_ongoing_requests=capacity, max_queued_requests=capacity)
 
 
-def _deployment(target: type, name: str, resources: dict[str, float], **options: Any) -> Any:
+def _deployment(target: type, name: str, resources: dict[str, Any], surges: bool = True, **options: Any) -> Any:
     return serve.deployment(
         target,
         name=name,
         # Old replicas keep serving until new ones are ready, and then finish what they hold.
-        max_surge_percent=100,
+        max_surge_percent=100 * surges,
         graceful_shutdown_timeout_s=SECONDS_TO_FINISH,
         graceful_shutdown_wait_loop_s=0.5,
         health_check_period_s=2,
         logging_config={"log_level": "WARNING", "enable_access_log": False},
-        ray_actor_options=resources | {"runtime_env": {"env_vars": _IMPORT_HOOK}},
+        ray_actor_options=resources | {"runtime_env": {"env_vars": _IMPORT_HOOK | OWN_GPUS_ONLY}},
         **options,
     )
 
@@ -67,16 +73,24 @@ def application(models: list[OpenedModel], threads: int | None = None, allow_una
             "this Ray cluster has no authentication, so its ports bypass the API key: start it with "
             "RAY_AUTH_MODE=token, or pass --allow-unauthenticated-ray (`allow_unauthenticated_ray` in a Serve config)"
         )
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    threads = threads or max(1, min(_MOST_THREADS, int(max(node.get("CPU", 0) for node in nodes))))
-    gpus = sum(int(node.get("GPU", 0)) for node in nodes)
-    # A replica reserves half its share, so that its successor can start beside it.
-    share = 1 / (2 * len(models))
-    cpus = threads * share
-    resources = {"num_gpus": share, "num_cpus": 0} if gpus else {"num_cpus": math.floor(cpus) or cpus}
+    cluster = survey(Resources())
+    for line in describe_unusable(cluster):
+        print(line, file=sys.stderr)
+    nodes, gpus = cluster.nodes, sum(node.gpus for node in cluster.nodes)
+    threads = threads or max(1, min(_MOST_THREADS, int(max(node.cpus for node in nodes))))
+    if cluster.gpu:
+        sizes = [model_size(model.card.local_folder()) for model in models]
+        share = gpu_share([(size, engine_for(size.kind)) for size in sizes], gpus, cluster.gpu)
+        resources = {"num_gpus": share, "num_cpus": 0, "label_selector": cluster.selector}
+        most, has_room = gpus // len(models), ray.available_resources().get("GPU", 0) >= share
+    else:
+        # A replica reserves half its share, so that its successor can start beside it.
+        cpus = threads / (2 * len(models))
+        resources = {"num_cpus": math.floor(cpus) or cpus}
+        most, has_room = sum(int(node.cpus) // threads for node in nodes), True
     autoscaling = {
         "min_replicas": 1,
-        "max_replicas": max(1, gpus or sum(int(node.get("CPU", 0)) // threads for node in nodes)),
+        "max_replicas": max(1, most),
         "target_ongoing_requests": 32,
         "upscale_delay_s": 10,
     }
@@ -86,11 +100,13 @@ def application(models: list[OpenedModel], threads: int | None = None, allow_una
             Model,
             str(model.card.languages),
             resources,
+            # A successor would wait for ever for a GPU that its predecessor holds.
+            surges=has_room,
             autoscaling_config=autoscaling,
             max_ongoing_requests=_REQUESTS_PER_REPLICA,
             max_queued_requests=_WAITING_REQUESTS,
         )
-        handle = deployment.bind(model, threads, share if gpus else 1)
+        handle = deployment.bind(model, threads, cluster.gpu)
         routes.append(Route(model.card.languages, handle, takes_suggestions=model.feedback is not None))
     # The gateway takes more than the models do, so that a refusal comes in the caller's own format.
     capacity = len(models) * (_WAITING_REQUESTS + _REQUESTS_PER_REPLICA * autoscaling["max_replicas"])

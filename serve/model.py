@@ -3,15 +3,19 @@
 import asyncio
 import sys
 
+import ray
 from ray.serve import metrics
 
+from actors.memory import Device
 from actors.ray_internals.serve import bind_replica_to_node_address
 from rlmt.common.errors import UserError
+from rlmt.models.size import model_size
 from rlmt.preferences import Origin, PostEdit, PreferenceDatabase
 from rlmt.text.document import Translation
 from rlmt.text.sentences import sentence_pairs
 from rlmt.translation.job import Job
 from rlmt.translation.service import OpenedModel
+from serve.replicas import replica_rows
 
 # Room for a million ordinary corrections. Beyond it, callers could fill the run's disk.
 _MAX_DATABASE_BYTES = 1 << 30
@@ -20,7 +24,8 @@ _MAX_DATABASE_BYTES = 1 << 30
 class Model:
     """A replica: it passes requests to the decode loop, stores corrections, and counts both."""
 
-    def __init__(self, model: OpenedModel, threads: int, gpus: float) -> None:
+    def __init__(self, model: OpenedModel, threads: int, gpu: Device | None) -> None:
+        """`gpu` is the cluster's smallest."""
         # Here, so that only replicas import torch.
         import torch
 
@@ -33,7 +38,12 @@ class Model:
         torch.set_num_threads(threads)
         engine = choose_engine(model.card)
         print(f"{self._languages} decodes with {engine}", file=sys.stderr)
-        self._worker = Worker(TextTranslator(model, open_translator(model.card, engine, gpus=gpus)), threads)
+        # A Serve config can change what a replica reserves.
+        share, rows = ray.get_runtime_context().get_assigned_resources().get("GPU", 0), None
+        if gpu and share:
+            rows = replica_rows(str(self._languages), model_size(model.card.local_folder()), engine, gpu, share)
+        translator = open_translator(model.card, engine, gpus=share, rows=rows)
+        self._worker = Worker(TextTranslator(model, translator), threads)
         # A model that loads but cannot decode must not replace one that can.
         self._worker.submit(Job(["Test"])).result()
         self._sentences = metrics.Counter("rlmt_translated_sentences", "Sentences that the model translated.")

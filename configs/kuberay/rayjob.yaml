@@ -10,10 +10,6 @@ data:
     data: {train: s3://my-bucket/corpora/memory.tmx}
     output: s3://my-bucket/runs/lo-zh
     stages: [sft, simcl]
-    resources:
-      trainer: {count: 2, gpus: 1}
-      rollout: {gpus: 1}
-      reference: {gpus: 1}
 ---
 apiVersion: ray.io/v1
 kind: RayJob
@@ -25,6 +21,7 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: 2.61.0
+    authOptions: {mode: token}
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}
       template:

@@ -11,8 +11,6 @@ spec:
         import_path: rlmt.cli.serve:build
         args:
           models: [{model: "s3://my-bucket/runs/lo-zh"}]
-        deployments:
-          - {name: lo-zh, ray_actor_options: {num_gpus: 1}}
   rayClusterConfig:
     rayVersion: 2.61.0
     authOptions: {mode: token}
@@ -24,5 +22,10 @@ spec:
             - name: head
               image: rlmt:0.2.0
               envFrom: [{secretRef: {name: rlmt-s3}}, {secretRef: {name: rlmt-api}}]
-              ports: [{name: serve, containerPort: 8000}]
+              # Listing any port drops KubeRay's defaults, and its controller needs the dashboard.
+              ports:
+                - {name: gcs-server, containerPort: 6379}
+                - {name: dashboard, containerPort: 8265}
+                - {name: metrics, containerPort: 8080}
+                - {name: serve, containerPort: 8000}
               resources: {limits: {cpu: 8, memory: 32Gi, nvidia.com/gpu: 1}}

@@ -41,6 +41,11 @@ def run(arguments: argparse.Namespace) -> None:
 def build(arguments: Service) -> Any:
     """Builds the application for a Serve config. It is not in `serve`, which a user's own serve.py would hide."""
     prepare_imports()
+    from rlmt.models.loading import map_family
     from serve.application import application
 
-    return application(arguments.open(), arguments.threads, arguments.allow_unauthenticated_ray)
+    models = arguments.open()
+    # Serve keeps the old deployments if this fails. If a new replica did, it would stop replacing old ones that die.
+    for model in models:
+        map_family(model.card)
+    return application(models, arguments.threads, arguments.allow_unauthenticated_ray)

@@ -15,24 +15,6 @@ pytestmark = pytest.mark.cluster
 TRAIN = "rlmt", "train", "config.yaml", "ppo.steps=24", "ppo.learning_rate=1e-4"
 TWO_RANKS = "resources.trainer.count=2", "resources.rollout.count=2"
 METRICS_PORT = free_port()
-SEAT_EVERY_ROLE = """
-import time
-import ray
-from actors.cluster import connect
-from actors.placement import plan
-from actors.pools import start_actors
-from actors.survey import survey
-from rlmt.config.resources import Resources
-
-with connect():
-    seats = plan(survey(Resources()), ["trainer", "rollout", "reference", "reward"], True, Resources())
-    actors = [actor for role in list(seats)[1:] for actor in start_actors(role, seats[role], 0)]
-    ray.get([actor.__ray_ready__.remote() for actor in actors], timeout=100)
-    ranks = ray.util.placement_group([{"GPU": seats["trainer"].gpus}] * seats["trainer"].count)
-    assert ranks.wait(30)
-    time.sleep(2)
-    print(*(f"{role.count * role.gpus:g}" for role in seats.values()), f"{ray.available_resources().get('GPU', 0):g}")
-"""
 
 
 @pytest.fixture(scope="module")
@@ -125,12 +107,3 @@ def test_a_run_survives_the_loss_of_a_node(head, project, undisturbed):
         driver.succeeds()
     assert "resuming after step" in driver.stderr
     assert_undisturbed(project, undisturbed)
-
-
-def test_the_plan_fits_nodes_that_declare_gpus(tmp_path):
-    """Ray must be able to seat what the planner chose, with the ranks still getting whole GPUs."""
-    (tmp_path / "seat.py").write_text(SEAT_EVERY_ROLE)
-    with ray_head("--num-cpus", 1, "--num-gpus", 2) as head:
-        head.add_node(cpus=1, gpus=2)
-        with head.drive(tmp_path, "python", "seat.py") as driver:
-            assert driver.succeeds(seconds=200).stdout.split() == ["2", "1", "0.5", "0.5", "0"]

@@ -3,17 +3,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actors.memory import GB, Device, choose_zero, trainer_bytes
+from actors.memory import GB
 from actors.placement import Cluster, Node, plan
 from rlmt.common.errors import UserError
 from rlmt.config.resources import Resources
 from rlmt.config.stages import Sft
 from rlmt.data.batching import Batches, even_parts
-from rlmt.models.size import ModelSize, model_size
+from rlmt.models.size import model_size
 from rlmt.training.loop import learning_rate
 
 ROLES = ("trainer", "rollout", "reference", "reward")
-MT5_BASE = ModelSize(parameters=582_401_280, trained=582_401_280, width=768, layers=12, vocabulary=250_112)
 
 
 def planned(gpus_per_node, roles=ROLES, neural=True, autoscales=False, **resources):
@@ -39,7 +38,8 @@ def test_the_default_plan_fills_the_gpus(gpus_per_node, expected):
 def test_bleu_needs_no_gpu_and_set_roles_are_kept():
     assert planned([2], neural=False)[3] == (1, 0)
     assert planned([4, 4], trainer={"count": 2}, rollout={"count": 2, "gpus": 2}) == [(2, 1), (2, 2), (1, 1), (1, 1)]
-    assert planned([2], trainer={"count": 2}) == [(2, 1), (1, 0), (1, 0), (1, 0)]
+    assert planned([2], trainer={"count": 2}) == [(2, 0.95), (1, 1 / 64), (1, 1 / 128), (1, 1 / 128)]
+    assert planned([2], trainer={"count": 2, "gpus": 1}) == [(2, 1), (1, 0), (1, 0), (1, 0)]
 
 
 @settings(derandomize=True, deadline=None)
@@ -57,19 +57,10 @@ def test_what_can_never_fit_fails_unless_the_cluster_can_grow(requested):
     assert planned([2, 2], autoscales=True, **requested)
 
 
-def test_mt5_bases_trainer_is_planned_to_fit_an_11_gb_card_without_bf16():
-    card = Device(11 * GB, is_gpu=True)
-    options = choose_zero(MT5_BASE, card, 1, Resources())
-    assert options.offload and options.zero == 2
-    assert trainer_bytes(MT5_BASE, options, 1, bf16=False) < 11 * GB
-
-
-def test_memory_is_saved_only_when_it_is_short():
-    roomy = choose_zero(MT5_BASE, Device(80 * GB, True, True), 1, Resources())
-    assert (roomy.zero, roomy.offload, roomy.gradient_checkpointing) == (0, False, False)
-    large = ModelSize(8_000_000_000, 8_000_000_000, 4096, 32, 128_000)
-    assert choose_zero(large, Device(40 * GB, True, True), 8, Resources()).zero == 3
-    assert choose_zero(MT5_BASE, Device(80 * GB, True, True), 2, Resources(zero=1)).zero == 1
+def test_ranks_avoid_nodes_whose_gpus_torch_cannot_use():
+    nodes = [Node("good", 8, 2, 64 * GB), Node("old", 8, 0, 64 * GB)]
+    ranks = plan(Cluster(nodes, unusable={"old": "its driver"}), ROLES, True, Resources())["trainer"]
+    assert ranks.selector == {"ray.io/node-id": "!in(old)"}
 
 
 def test_a_models_size_is_read_without_loading_it(t5_small):

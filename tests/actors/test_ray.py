@@ -25,6 +25,7 @@ def on_own_ray(toy_model, tmp_path_factory):
         first.process.send_signal(signal.SIGSTOP)
         ours = {process.pid for process in first.processes()}
         sockets = [each for each in psutil.net_connections() if each.pid in ours]
+        ranks = [each.environ() for each in first.processes() if "RayTrainWorker" in " ".join(each.cmdline())]
         first.process.send_signal(signal.SIGINT)
         first.process.send_signal(signal.SIGCONT)
         first.process.wait(60)
@@ -32,7 +33,7 @@ def on_own_ray(toy_model, tmp_path_factory):
     with Command("rlmt", "train", "config.yaml", *TWO_OF_EACH, cwd=project) as second:
         second.succeeds()
         left += second.processes()
-    return {"run": project / "run", "first": first, "second": second, "sockets": sockets, "left": left}
+    return {"run": project / "run", "first": first, "second": second, "sockets": sockets, "left": left, "ranks": ranks}
 
 
 def test_ctrl_c_ends_cleanly_and_nothing_is_left_behind(on_own_ray):
@@ -47,6 +48,8 @@ def test_own_ray_has_a_dashboard_and_stays_on_loopback(on_own_ray):
     addresses = {address.ip for each in on_own_ray["sockets"] for address in (each.laddr, each.raddr) if address}
     assert addresses
     assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    # NCCL opens its sockets only on GPUs.
+    assert [rank["NCCL_SOCKET_IFNAME"] for rank in on_own_ray["ranks"]] == ["lo"]
 
 
 def test_the_run_folder(on_own_ray):

@@ -9,7 +9,7 @@ from actors.translators import choose_engine, open_translator
 from rlmt.common.errors import UserError
 from rlmt.config.search import Search
 from rlmt.models.card import open_model
-from rlmt.models.loading import load_family
+from rlmt.models.size import model_size
 from rlmt.training.folder import StageFolder
 from rlmt.training.selector import Selector
 from rlmt.translation.translator import Translator
@@ -61,9 +61,23 @@ def test_the_nccl_transfer_fits_vllms_interfaces(vllm):
     inspect.signature(start).bind(info, client=client, source=transfer)
 
 
+def test_the_settings_for_gpus_are_vllms_and_size_its_cache(card):
+    """With a size, vLLM does not measure its cache from the free memory, which its neighbours change as they load."""
+    from vllm.engine.arg_utils import EngineArgs
+
+    from actors.vllm_engine import _on_gpus
+
+    whole, split = (
+        EngineArgs(str(card.folder), **_on_gpus(model_size(card.folder), True, gpus, 64, False)) for gpus in (0.25, 3)
+    )
+    # 30 layers, each with 3 keys and 3 values of 64 numbers.
+    assert whole.kv_cache_memory_bytes == 3 * split.kv_cache_memory_bytes == 64 * 128 * 30 * 6 * 64 * 2
+    assert (whole.tensor_parallel_size, split.tensor_parallel_size) == (1, 3)
+
+
 def ppo(card, vllm, folder, monkeypatch, **settings):
     """Four steps, so that the last rollout follows three updates. Returns its largest log-prob difference."""
-    vllm.load({name: value.detach() for name, value in load_family(card, torch.device("cpu")).model.named_parameters()})
+    vllm.load({})
     context = {"base": card.model_copy(update={"search": Search(max_length_ratio=0.01)})}
     common = {"steps": 4, "batch_sources": 1, "samples": 2, "schedule": "constant", "pretrain_weight": 1}
     stage = toy_stage("ppo", MODEL, folder, None, context, {"generator": vllm}, baseline="critic", **common, **settings)

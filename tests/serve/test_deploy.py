@@ -1,7 +1,11 @@
 """Serve's own commands with the example config, and the way back from corrections to a new model."""
 
 import json
+import os
 import shlex
+import shutil
+import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -59,6 +63,34 @@ def test_serve_deploy_scales_up_and_exports_metrics(tmp_path):
 
         head.nodes[0].wait_until(scales_under_load, seconds=150)
         assert "ray_rlmt_translated_sentences_total{" in head.read(f"http://127.0.0.1:{metrics_port}")
+
+
+def test_after_a_failed_deploy_a_replica_that_dies_is_replaced(toy_model, tmp_path):
+    broken, port = shutil.copytree(toy_model, tmp_path / "broken"), free_port()
+    (broken / "model.safetensors").write_bytes(b"half")
+    with ray_head("--num-cpus", 2) as head:
+
+        def application():
+            return json.loads(head.read(f"{head.dashboard}/api/serve/applications/"))["applications"]["rlmt"]
+
+        def replicas():
+            return {
+                each["pid"] for each in application()["deployments"]["en-de"]["replicas"] if each["state"] == "RUNNING"
+            }
+
+        for model, status in ((toy_model, "RUNNING"), (broken, "DEPLOY_FAILED")):
+            models = [{"model": str(model), "source": "en", "target": "de"}]
+            served = {"name": "rlmt", "import_path": "rlmt.cli.serve:build", "args": {"models": models}}
+            (tmp_path / "serve.yaml").write_text(
+                yaml.safe_dump({"http_options": {"port": port, "host": "127.0.0.1"}, "applications": [served]})
+            )
+            with head.drive(tmp_path, "serve", "deploy", "--address", head.dashboard, "serve.yaml") as deploy:
+                deploy.succeeds()
+            head.nodes[0].wait_until(lambda status=status: time.sleep(1) or application()["status"] == status, 600)
+        [old] = replicas()
+        os.kill(old, signal.SIGKILL)
+        head.nodes[0].wait_until(lambda: time.sleep(1) or replicas() - {old})
+        assert call(f"http://127.0.0.1:{port}/translate", {"q": "a b", "target": "de"})[0] == 200
 
 
 def test_the_command_that_feedback_prints_learns_from_the_corrections(toy_model, tmp_path):

@@ -100,12 +100,10 @@ def test_a_full_queue_refuses_and_then_recovers(url):
 
 @pytest.mark.slow
 def test_a_broken_model_and_then_a_new_one_drop_no_request(url, runs):
-    def problem():
-        return serve.status().applications["rlmt"].deployments["en-de"].message
-
     with under_load(url) as words:
-        serve.run_many([serve.RunTarget(application(runs / "broken"), "rlmt")], wait_for_applications_running=False)
-        wait_until(lambda: "failed to start" in problem())
+        with pytest.raises(UserError, match="model.safetensors"):
+            application(runs / "broken")
+        wait_until(lambda: words)
         assert set(words) == {"Vielen"}
         serve.run(application(runs / "new"), name="rlmt")
         wait_until(lambda: words[-1] != "Vielen")

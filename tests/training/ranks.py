@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 from torch import distributed
 
+from actors import zero as zero_module
 from actors.trainer import DeepSpeedTrainer
 from tests.toy import join_ranks, run_stage, toy_stage
 
@@ -24,6 +25,9 @@ CASES = {
     "lora": ("ppo", {"batch_sources": 3, "lora": {"rank": 4}, "freeze_layers": 1, "baseline": "rloo"}),
 }
 TWO_RANKS = [("sft", 0), ("sft", 1), ("simcl", 2), ("simcl", 3), ("ppo", 2), ("ppo", 3), ("lora", 3)]
+# Their output heads are their embeddings.
+TIED = [("t5", "sft"), ("llama", "sft"), ("llama", "lora")]
+TWO_STEPS = {"steps": 2}
 
 
 class Interrupted(Exception):
@@ -72,3 +76,14 @@ if __name__ == "__main__":
             shutil.copytree(folder, root / f"{case}-{zero}-half")
         distributed.barrier()
         run_case(case, model, folder, options)
+    # ZeRO-3 never releases tensors as small as these, unless it is told to.
+    config = zero_module._config
+
+    def releasing(*arguments):
+        settings = config(*arguments)
+        settings["zero_optimization"] |= {"stage3_param_persistence_threshold": 0, "stage3_max_reuse_distance": 0}
+        return settings
+
+    with patch.object(zero_module, "_config", releasing):
+        for kind, case in TIED:
+            run_case(case, root / kind, root / f"{kind}-{case}", {"zero": 3}, **TWO_STEPS)

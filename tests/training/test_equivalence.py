@@ -8,12 +8,14 @@ from contextlib import closing
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from actors import checkpoints
 from rlmt.common.errors import UserError
 from rlmt.training.folder import StageFolder
+from tests import tiny
 from tests.toy import largest_difference, largest_move, last_weights, run_stage, steps_logged, toy_stage
-from tests.training.ranks import CASES, TWO_RANKS, run_case, run_half
+from tests.training.ranks import CASES, TIED, TWO_RANKS, TWO_STEPS, run_case, run_half
 
 TOLERANCE = 1e-5
 
@@ -37,9 +39,11 @@ def undisturbed(toy_model, tmp_path_factory):
 @pytest.fixture(scope="module")
 def two_ranks(toy_model, tmp_path_factory):
     root = tmp_path_factory.mktemp("two-ranks")
+    for kind, _ in TIED:
+        tiny.save(kind, root / kind)
     ranks = [subprocess.Popen([sys.executable, "-m", "tests.training.ranks", rank, toy_model, root]) for rank in "01"]
     try:
-        assert [rank.wait(timeout=400) for rank in ranks] == [0, 0]
+        assert [rank.wait(timeout=1200) for rank in ranks] == [0, 0]
     finally:
         for rank in ranks:
             rank.kill()
@@ -62,6 +66,13 @@ def test_four_steps_equal_two_a_resume_and_two_more(undisturbed, toy_model, tmp_
 @pytest.mark.parametrize(("case", "zero"), TWO_RANKS)
 def test_two_ranks_equal_one(undisturbed, two_ranks, case, zero):
     assert_same_run(two_ranks / f"{case}-{zero}", undisturbed[case])
+
+
+@pytest.mark.parametrize(("kind", "case"), TIED)
+def test_tied_models_under_zero_3_equal_one_rank(two_ranks, tmp_path, kind, case):
+    alone, split = run_case(case, two_ranks / kind, tmp_path / case, **TWO_STEPS), two_ranks / f"{kind}-{case}"
+    assert_same_run(split, alone)
+    assert largest_difference(*(load_file(each / "model/model.safetensors") for each in (split, alone))) < TOLERANCE
 
 
 @pytest.mark.parametrize(("case", "zero"), TWO_RANKS)
