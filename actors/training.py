@@ -1,8 +1,6 @@
 """Runs a stage's loop on Ray Train's workers, and restarts them from the last checkpoint if one dies."""
 
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 
 import ray
 
@@ -14,6 +12,7 @@ from actors.survey import OWN_GPUS_ONLY
 from actors.zero import EngineOptions
 from rlmt.common.errors import UserError
 from rlmt.common.remote import fetch
+from rlmt.common.threads import in_background
 from rlmt.training.protocols import Workers
 from rlmt.training.stage import Stage
 
@@ -66,7 +65,7 @@ def _fit(
             ),
         )
         # Off the main thread, Ray Train leaves Ctrl-C to us; its own handler exits with status 0.
-        fitting = _in_background(trainer.fit)
+        fitting = in_background(trainer.fit)
         while wait([fitting], timeout=0.25).not_done:
             progress.relay()
     progress.relay()
@@ -74,17 +73,3 @@ def _fit(
         return error.worker_failures
     fitting.result()
     return {}
-
-
-def _in_background(work: Callable[[], object]) -> Future[object]:
-    """Runs `work` in a daemon thread. An executor's thread would keep the process from exiting."""
-    future: Future[object] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
