@@ -104,9 +104,7 @@ def report(case: str, ranks: list[dict[str, float]]) -> None:
     print(f"  before loading: {leader['start'] / GB:.2f} GB")
     print("  added until the engine is ready:", *(f"{(each['load'] - each['start']) / GB:.2f}" for each in ranks), "GB")
     print("  peak:", *(f"{peak / GB:.2f}" for peak in peaks), f"GB, planned {leader['plan'] / GB:.2f} GB")
-    print(
-        f"  added on rank 0 by a sync, a saved model and a checkpoint: {(peaks[0] - leader['after updates']) / GB:.2f} GB"
-    )
+    print(f"  added on rank 0 by a sync and by saving: {(peaks[0] - leader['after updates']) / GB:.2f} GB")
     print(f"  a sync moves {leader['sync'] / 1e6:.1f} MB, {2 * leader['sync'] / leader['fp32']:.1%} of the bf16 model")
 
 

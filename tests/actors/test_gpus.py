@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from benchmarks.plans import write_config
+from tests import tiny
 from tests.commands import ray_head, write_project
 from tests.toy import steps_logged
 
@@ -60,8 +61,8 @@ def test_each_process_sees_the_gpu_that_the_plan_gives_it(tmp_path, gpus, resour
     assert sorted(roles for _, roles in residents(found["seen"])) == expected.split()
 
 
-def test_gpus_that_torch_cannot_use_are_left_out_and_the_run_says_why(toy_model, tmp_path):
-    project = write_project(tmp_path, toy_model, resources={"precision": "bf16"})
+def test_gpus_that_torch_cannot_use_are_left_out_and_the_run_says_why(tmp_path):
+    project = write_project(tmp_path, tiny.save("llama", tmp_path / "model"), resources={"precision": "bf16"})
     train = "rlmt", "train", "config.yaml", "ppo.steps=3", "ppo.kl_weight=0"
     with ray_head("--num-cpus", 1, "--num-gpus", 2) as head, head.drive(project, *train) as driver:
         driver.succeeds()

@@ -101,7 +101,7 @@ def test_a_full_queue_refuses_and_then_recovers(url):
 @pytest.mark.slow
 def test_a_broken_model_and_then_a_new_one_drop_no_request(url, runs):
     with under_load(url) as words:
-        with pytest.raises(UserError, match="model.safetensors"):
+        with pytest.raises(UserError, match="no file named"):
             application(runs / "broken")
         wait_until(lambda: words)
         assert set(words) == {"Vielen"}

@@ -14,6 +14,7 @@ from rlmt.models import loading
 from rlmt.models.adapters import merged, saved_adapters
 from rlmt.models.card import open_model
 from rlmt.models.loading import load_family, map_model
+from rlmt.models.policy import Policy, TokenGroup
 from rlmt.models.weights import in_bf16
 from rlmt.translation.translator import Translator
 from tests import tiny
@@ -87,20 +88,38 @@ def test_zero_3_splits_each_parameter_before_it_reads_the_next(tmp_path, monkeyp
 def test_lora_freezes_in_bf16_and_saves_adapters_that_peft_merges_into_the_saved_model(tmp_path, kind, zero):
     peft = pytest.importorskip("peft")
     base = tiny.save(kind, tmp_path / "base")
-    stage = toy_stage("ppo", base, tmp_path / "ppo", batch_sources=3, samples=2, **LORA)
+    stage = toy_stage("sft", base, tmp_path / "sft", batch_tokens=60, **LORA)
     script_dev_scores(stage, 0, 1)
     trainer = run_stage(stage, zero=zero, precision="bf16", gradient_checkpointing=zero == 3)
     types = {name: each.dtype for name, each in trainer.module.named_parameters()}
     assert {types[name] for name in types if ".lora_" in name} == {torch.float32}
     assert kind == "gpt2" or {types[name] for name in types if ".base_layer.weight" in name} == {torch.bfloat16}
-    assert stage.workers.reference is None and steps_logged(tmp_path / "ppo")[-1]["kl"] != 0
     assert all(".lora_" in name for name in stage.rollouts.weights())
 
-    adapter = tmp_path / "ppo/model/adapter"
+    adapter = tmp_path / "sft/model/adapter"
     assert peft.PeftConfig.from_pretrained(adapter).base_model_name_or_path == str(base)
     expected = on_cpu(peft.PeftModel.from_pretrained(load(base), adapter).merge_and_unload().named_parameters())
-    assert largest_difference(on_cpu(load(tmp_path / "ppo/model").named_parameters()), expected) < 1e-6
+    assert largest_difference(on_cpu(load(tmp_path / "sft/model").named_parameters()), expected) < 1e-6
     assert largest_difference(on_cpu(load(base).named_parameters()), expected) > 1e-3
+
+
+@pytest.mark.parametrize("kind", ["mt5", "llama"])
+def test_frozen_weights_in_bf16_give_what_autocast_gives(tmp_path, kind):
+    card, groups = open_model(tiny.save(kind, tmp_path), "en", "de"), [TokenGroup([5, 6, 7], [[8, 9, 1], [8, 1]])]
+    rounded, exact = (
+        Policy(load_family(card, default_device(), held), torch.bfloat16)(groups).logprobs
+        for held in (torch.bfloat16, torch.float32)
+    )
+    assert torch.equal(rounded, exact)
+
+
+def test_under_lora_the_rollouts_follow_and_the_frozen_weights_are_the_reference(tmp_path):
+    base, settings = tiny.save("llama", tmp_path / "base"), LORA | {"steps": 3, "batch_sources": 3, "samples": 2}
+    generator = Translator(toy_stage("sft", base, tmp_path / "sft").base, "bf16")
+    stage = toy_stage("ppo", base, tmp_path / "ppo", workers={"generator": generator}, **settings)
+    run_stage(stage, precision="bf16")
+    last = steps_logged(tmp_path / "ppo")[-1]
+    assert stage.workers.reference is None and abs(last["kl"]) > 0.5 and last["rollout_mismatch"] < 1.03
 
 
 def test_the_mean_of_adapters_is_the_mean_of_the_models(toy_model, tmp_path):
