@@ -109,6 +109,7 @@ def save_adapters(model: Any, weights: Weights, base: Card, folder: Path) -> Non
         fan_in_fan_out=layer.fan_in_fan_out,
     ).save_pretrained(folder / ADAPTER_FOLDER)
     save_file(tensors, folder / ADAPTER_FOLDER / _PEFT_FILE, metadata={"format": "pt"})
+    base.save(folder / ADAPTER_FOLDER)
 
 
 def saved_adapters(folder: Path) -> Weights:

@@ -42,15 +42,17 @@ class ModelSize:
 def model_size(folder: Path, tuning: Tuning | None = None) -> ModelSize:
     """Builds the model on the meta device and counts. Without `tuning`, all of it trains."""
     import torch
-    from transformers import AutoConfig, AutoModel
+    from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
     from transformers.pytorch_utils import Conv1D
 
     from rlmt.models.weights import linear_weights
 
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=trusts_remote_code())
+        # A model that brings its own code may have no class without a head.
+        auto_class = AutoModelForCausalLM if "AutoModelForCausalLM" in getattr(config, "auto_map", ()) else AutoModel
         with torch.device("meta"):
-            body = AutoModel.from_config(config, trust_remote_code=trusts_remote_code())
+            body = auto_class.from_config(config, trust_remote_code=trusts_remote_code()).base_model
     except (OSError, ValueError) as error:
         raise UserError(f"{folder}: {str(error).splitlines()[0]}") from None
     shape, tuning = config.get_text_config(decoder=True), tuning or Tuning()

@@ -62,14 +62,16 @@ def place(
     dtype: torch.dtype,
     shard: Callable[[nn.Parameter], None] | None = None,
 ) -> None:
-    """Copies a module to `device`, with its frozen linear weights in `dtype` and the rest in fp32.
+    """Moves a module to `device`, with its frozen linear weights in `dtype` and the rest in fp32.
 
     `shard` gets each parameter as it arrives, before the next one takes any room.
     """
     linear = linear_weights(module)
     for parameter in module.parameters():
         rounds = parameter in linear and not parameter.requires_grad
-        parameter.data = parameter.data.to(device, dtype if rounds else torch.float32, copy=True)
+        # Pages of a mapped file that are written to stay in memory for as long as any of the file is mapped.
+        is_written = parameter.requires_grad or shard is not None
+        parameter.data = parameter.data.to(device, dtype if rounds else torch.float32, copy=is_written)
         if shard:
             shard(parameter)
     for owner in module.modules():

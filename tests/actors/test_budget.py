@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from transformers import Qwen2Config
 
 from actors.budget import Workload, fit
 from actors.memory import GB, Device, cache_bytes, decoder_bytes, trainer_bytes, trainer_state_bytes
@@ -13,11 +14,12 @@ from benchmarks.plans import CASES, SHAPES, cluster_of, row, write_config
 from rlmt.common.errors import UserError
 from rlmt.config.resources import Resources
 from rlmt.config.stages import Tuning
-from rlmt.models.adapters import choose_trainable, rounded_names
+from rlmt.models.adapters import choose_trainable, rounded_names, translator_weights
 from rlmt.models.card import open_model
-from rlmt.models.loading import map_family
+from rlmt.models.loading import map_family, map_model
+from rlmt.models.policy import Policy
 from rlmt.models.size import model_size
-from rlmt.models.weights import place
+from rlmt.models.weights import in_bf16, place
 from serve.replicas import gpu_share, replica_rows
 from tests import tiny
 
@@ -41,6 +43,12 @@ def test_sizes_from_a_config_are_the_published_ones(sizes):
     assert [round(sizes[name].parameters / 1e6) for name in SHAPES] == [582, 3345, 9242]
 
 
+@pytest.mark.parametrize("kind", tiny.KINDS)
+def test_every_family_is_sized(tmp_path, kind):
+    (model := tiny.build(kind)).save_pretrained(tmp_path)
+    assert model_size(tmp_path).parameters == model.num_parameters()
+
+
 @pytest.mark.parametrize("kind", ["t5", "flan", "mt5", "llama", "qwen2"])
 @pytest.mark.parametrize("tuning", [Tuning(), LORA, Tuning(freeze_embeddings=True, freeze_layers=1)], ids=range(3))
 def test_the_planned_weights_are_those_that_the_trainer_holds(tmp_path, kind, tuning):
@@ -54,11 +62,6 @@ def test_the_planned_weights_are_those_that_the_trainer_holds(tmp_path, kind, tu
 
 
 def test_lora_syncs_under_2_percent_of_a_small_model(t5_small):
-    from rlmt.models.adapters import translator_weights
-    from rlmt.models.loading import map_model
-    from rlmt.models.policy import Policy
-    from rlmt.models.weights import in_bf16
-
     family = map_family(card := open_model(t5_small, "en", "de"))
     choose_trainable(family, LORA)
     policy = Policy(family, torch.bfloat16)
@@ -127,8 +130,6 @@ def test_a_cluster_that_has_yet_to_grow_is_planned_for_the_given_gpus(sizes):
 
 
 def test_a_replica_gets_a_whole_gpu_where_there_are_enough_or_it_needs_one(sizes, tmp_path):
-    from transformers import Qwen2Config
-
     shape = {"hidden_size": 3584, "intermediate_size": 18944, "num_attention_heads": 28, "num_key_value_heads": 4}
     Qwen2Config(**shape, num_hidden_layers=28, vocab_size=152064).save_pretrained(tmp_path)
     card, small, large = Device(24e9, True, True), (sizes["mT5-base"], "rlmt"), (model_size(tmp_path), "vllm")

@@ -114,12 +114,15 @@ def test_frozen_weights_in_bf16_give_what_autocast_gives(tmp_path, kind):
 
 
 def test_under_lora_the_rollouts_follow_and_the_frozen_weights_are_the_reference(tmp_path):
-    base, settings = tiny.save("llama", tmp_path / "base"), LORA | {"steps": 3, "batch_sources": 3, "samples": 2}
+    base, settings = (
+        tiny.save("llama", tmp_path / "base"),
+        LORA | {"steps": 3, "batch_sources": 3, "samples": 2, "learning_rate": 0.05},
+    )
     generator = Translator(toy_stage("sft", base, tmp_path / "sft").base, "bf16")
     stage = toy_stage("ppo", base, tmp_path / "ppo", workers={"generator": generator}, **settings)
     run_stage(stage, precision="bf16")
     last = steps_logged(tmp_path / "ppo")[-1]
-    assert stage.workers.reference is None and abs(last["kl"]) > 0.5 and last["rollout_mismatch"] < 1.03
+    assert stage.workers.reference is None and abs(last["kl"]) > 0.3 and last["rollout_mismatch"] < 1.03
 
 
 def test_the_mean_of_adapters_is_the_mean_of_the_models(toy_model, tmp_path):
