@@ -14,8 +14,8 @@ CONTEXT = 0.6 * GB
 """What a process takes before its first tensor: on a GPU for CUDA, and on a CPU for Python and its libraries."""
 REWARD_BYTES = 4 * GB
 """A neural reward the size of COMET-22, in fp32."""
-# The output head's slices and the logits that it keeps, on a CPU (False) and on a GPU (True).
-_HEAD_BYTES = {False: 0.3 * GB, True: 1 * GB}
+# The output head's slices on a CPU (False) and on a GPU (True), and the most logits that it keeps.
+_HEAD_BYTES, _KEPT_LOGITS = {False: GB / 32, True: 0.75 * GB}, GB / 4
 # The sizes to try on a CPU and on a GPU. A larger pass is faster, and holds more activations.
 MICRO_BATCH_TOKENS = {False: (2048, 1024), True: (16384, 8192, 4096, 2048, 1024)}
 # What the backward pass keeps for each of `ModelSize.activations`, in fp32 (False) and in bf16 (True).
@@ -62,7 +62,8 @@ def trainer_bytes(size: ModelSize, options: EngineOptions, ranks: int, bf16: boo
     if options.gradient_checkpointing:
         # Each layer's input, and one layer's activations with their gradients.
         per_token, rounded_weights = 4 * size.width * size.layers + 2 * per_token / size.layers, 0
-    working = gradients + buckets + rounded_weights + per_token * options.micro_batch_tokens + _HEAD_BYTES[is_gpu]
+    head = _HEAD_BYTES[is_gpu] + min(_KEPT_LOGITS, options.micro_batch_tokens * size.vocabulary * (2 if bf16 else 4))
+    working = gradients + buckets + rounded_weights + per_token * options.micro_batch_tokens + head
     return trainer_state_bytes(size, options, ranks, bf16) + working
 
 

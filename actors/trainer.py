@@ -15,7 +15,13 @@ from actors.checkpoints import load_moments, load_parameters, save_checkpoint
 from actors.deepspeed_internals import is_sharded
 from actors.zero import EngineOptions, start_engine
 from rlmt.common.errors import UserError
-from rlmt.common.hardware import compute_dtype, default_device, return_freed_memory, reuse_freed_memory
+from rlmt.common.hardware import (
+    compute_dtype,
+    default_device,
+    return_freed_memory,
+    reuse_freed_memory,
+    unmap_freed_memory,
+)
 from rlmt.data.batching import even_parts
 from rlmt.models.types import Weights
 from rlmt.models.weights import LazyWeights
@@ -28,7 +34,8 @@ class DeepSpeedTrainer:
 
     def __init__(self, stage: Stage, options: EngineOptions) -> None:
         """Builds the stage's model and loads its checkpoint, if there is one. Needs torch's default process group."""
-        reuse_freed_memory()
+        # What ZeRO-3 gathers and frees would leave holes in the heap, as large as the whole model.
+        unmap_freed_memory() if options.zero == 3 else reuse_freed_memory()
         self._rank, self._ranks = distributed.get_rank(), distributed.get_world_size()
         self._stage, self._micro_batch_tokens = stage, options.micro_batch_tokens
         self._frees_memory = options.frees_memory

@@ -63,7 +63,7 @@ def watching(peaks: dict[str, int], phase: str) -> Iterator[None]:
     def watch() -> None:
         while not done.is_set():
             peaks[phase] = max(peaks.get(phase, 0), held())
-            time.sleep(0.01)
+            time.sleep(0.02)
 
     (watcher := threading.Thread(target=watch)).start()
     try:

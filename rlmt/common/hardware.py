@@ -5,8 +5,10 @@ import platform
 
 import torch
 
-_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
-_NEVER = -1
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = 1, -1, -3, -4
+_NEVER, _USUAL_MMAP_MAX = -1, 65536
+# Smaller blocks leave fewer holes in the heap, and cost more system calls.
+_LARGE_BLOCK = 1 << 17
 
 
 def default_device() -> torch.device:
@@ -37,6 +39,14 @@ def return_freed_memory() -> None:
     """Gives freed memory back to the system, after work that does not recur, such as loading."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def unmap_freed_memory() -> None:
+    """Has glibc give each large block back when it is freed, where memory is shorter than time."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK)
 
 
 def reuse_freed_memory() -> None:
