@@ -8,20 +8,20 @@ from rlmt.config.resources import Resources
 from rlmt.models.size import ModelSize
 
 GB = 1 << 30
-USABLE = 0.95
-"""The share of a device that plans fill. The rest is for fragmentation."""
+USABLE = 0.9
+"""The share of a device that plans fill. More picks faster settings, and leaves less for the estimates' errors."""
 CONTEXT = 0.6 * GB
 """What a process takes before its first tensor: on a GPU for CUDA, and on a CPU for Python and its libraries."""
 REWARD_BYTES = 4 * GB
 """A neural reward the size of COMET-22, in fp32."""
-# The output head's slices and the logits that it keeps, on a CPU (False) and on a GPU (True).
-_HEAD_BYTES = {False: 0.3 * GB, True: 1 * GB}
+# The output head's slices on a CPU (False) and on a GPU (True), and the most logits that it keeps.
+_HEAD_BYTES, _KEPT_LOGITS = {False: GB / 32, True: 0.75 * GB}, GB / 4
 # The sizes to try on a CPU and on a GPU. A larger pass is faster, and holds more activations.
 MICRO_BATCH_TOKENS = {False: (2048, 1024), True: (16384, 8192, 4096, 2048, 1024)}
 # What the backward pass keeps for each of `ModelSize.activations`, in fp32 (False) and in bf16 (True).
-_ACTIVATION_BYTES = {False: 6, True: 4}
-# The tokens that are cached for one row of a search: its source or prompt, and its translation.
-_ROW_TOKENS = 128
+_ACTIVATION_BYTES = {False: 6.5, True: 4.25}
+# The places for one row's source and translation. rlmt's decoder rounds them up, and copies them to regroup a batch.
+_ROW_TOKENS = {"rlmt": 256, "vllm": 128}
 # Fewer rows would leave a GPU idle, and more would not make it any faster.
 FEWEST_ROWS, MOST_ROWS = 32, {"rlmt": 2048, "vllm": 512}
 
@@ -62,7 +62,8 @@ def trainer_bytes(size: ModelSize, options: EngineOptions, ranks: int, bf16: boo
     if options.gradient_checkpointing:
         # Each layer's input, and one layer's activations with their gradients.
         per_token, rounded_weights = 4 * size.width * size.layers + 2 * per_token / size.layers, 0
-    working = gradients + buckets + rounded_weights + per_token * options.micro_batch_tokens + _HEAD_BYTES[is_gpu]
+    head = _HEAD_BYTES[is_gpu] + min(_KEPT_LOGITS, options.micro_batch_tokens * size.vocabulary * (2 if bf16 else 4))
+    working = gradients + buckets + rounded_weights + per_token * options.micro_batch_tokens + head
     return trainer_state_bytes(size, options, ranks, bf16) + working
 
 
@@ -87,13 +88,16 @@ def decoder_bytes(size: ModelSize, engine: str, bf16: bool, rows: int, gpus: int
 
 
 def cache_bytes(size: ModelSize, engine: str, bf16: bool, rows: int) -> int:
-    return rows * _ROW_TOKENS * size.cached * (2 if bf16 else 4) * (1 if engine == "vllm" else size.queries_per_key)
+    per_token = size.cached * (2 if bf16 else 4) * (1 if engine == "vllm" else size.queries_per_key)
+    return rows * _ROW_TOKENS[engine] * per_token
 
 
 def decoder_rows(size: ModelSize, engine: str, bf16: bool, memory: float, gpus: int = 1) -> int:
-    """Counts the rows that an engine can decode at once in `memory` bytes of each GPU. It may be below zero."""
+    """Counts the rows that an engine can decode at once in `memory` bytes of each GPU."""
     empty, one = (decoder_bytes(size, engine, bf16, rows, gpus) for rows in (0, 1))
-    return int(min(MOST_ROWS[engine], (memory - empty) // (one - empty)))
+    rows = int(max(0, min(MOST_ROWS[engine], (memory - empty) / (one - empty))))
+    # rlmt's decoder makes room in powers of two.
+    return rows if engine == "vllm" else (1 << rows.bit_length()) // 2
 
 
 def _frozen_bytes(size: ModelSize, bf16: bool) -> float:
