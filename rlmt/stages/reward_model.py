@@ -161,7 +161,7 @@ def _open_tokenizer(settings: RewardModelTraining, languages: LanguagePair, targ
         raise UserError(f"reward_model.layers: {settings.encoder} has only {config.num_hidden_layers} layers")
     if settings.frozen_layers > (layers := settings.layers or config.num_hidden_layers):
         raise UserError(f"reward_model.frozen_layers: the model has only {layers} layers")
-    if not tokenizer.can_read(_sample(targets)):
+    if targets and not tokenizer.can_read(_sample(targets)):
         missing = listed(tokenizer.missing_characters(_sample(targets))) or "its words"
         raise UserError(
             f"reward_model.encoder: {settings.encoder} cannot read {english_name(languages.target)}, the target "

@@ -1,6 +1,7 @@
 """Learning from rankings and corrections with default settings, and what holds it in check."""
 
 import json
+import random
 import shlex
 import sys
 from pathlib import Path
@@ -11,13 +12,14 @@ import yaml
 from rlmt.cli.main import main
 from rlmt.common.errors import UserError
 from rlmt.config.search import Search
+from rlmt.data.corpus import Corpus
 from rlmt.evaluation.report import Report
 from rlmt.models.card import open_model
 from rlmt.run.config_file import load_config
 from rlmt.training.metrics import read_metrics
 from rlmt.translation.translator import Translator
 from tests.tiny import WORDS
-from tests.toy import run_stage, steps_logged, toy_corpus, toy_pairs, toy_stage, train
+from tests.toy import run_stage, script_dev_scores, steps_logged, toy_stage, train
 
 # The feedback wants another translation of one source word.
 SOURCE, USUAL, HOUSE = WORDS[0], WORDS[10], WORDS[30]
@@ -36,16 +38,22 @@ def translate(model, sources):
 
 
 def short_pairs(count, seed):
-    return list({(" ".join(s.split()[:3]), " ".join(t.split()[:3])): 0 for s, t in toy_pairs(count, seed)})
+    """One of four words decides the translation, and two more make the sources differ."""
+    draw = random.Random(seed)
+    rows = [(draw.randrange(4), *draw.sample(WORDS[40:75], 2)) for _ in range(count)]
+    return list({(" ".join([WORDS[n], *rest]), f"{WORDS[10 + n]} {WORDS[20 + n]} {WORDS[25]}"): 0 for n, *rest in rows})
 
 
 @pytest.fixture(scope="module")
 def able_model(toy_model, tmp_path_factory):
     """A toy model that has learned to translate."""
-    folder = tmp_path_factory.mktemp("able") / "sft"
-    corpus = toy_corpus(1).from_texts("toy", *zip(*((s, [t]) for s, t in short_pairs(2000, 4)), strict=True))
-    settings = {"steps": 150, "validate_every": 150, "batch_tokens": 400, "learning_rate": 1e-2, "dropout": 0}
-    run_stage(toy_stage("sft", toy_model, folder, corpus, metric="chrf", **settings))
+    folder, pairs = tmp_path_factory.mktemp("able") / "sft", short_pairs(400, 4)
+    corpus = Corpus.from_texts("toy", [source for source, _ in pairs], [[text] for _, text in pairs])
+    settings = {"steps": 60, "validate_every": 60, "batch_tokens": 200, "learning_rate": 1e-2, "dropout": 0}
+    stage = toy_stage("sft", toy_model, folder, corpus, **settings)
+    script_dev_scores(stage, 0, 1)
+    run_stage(stage)
+    assert translate(folder / "model", corpus.sources[:20]) == [text for _, text in pairs[:20]]
     return folder / "model"
 
 
@@ -53,7 +61,7 @@ def able_model(toy_model, tmp_path_factory):
 def project(able_model, tiny_encoder, tmp_path, monkeypatch):
     """Preferences and source text alone."""
     monkeypatch.chdir(tmp_path)
-    pairs = short_pairs(700, 5)
+    pairs = short_pairs(500, 5)
     Path("sentences.en").write_text("".join(f"{source}\n" for source, _ in pairs[200:]))
     asked = [(source, text) for source, text in pairs[:200] if USUAL in text.split()]
     write_lines("preferences.jsonl", ({"prompt": s, "chosen": in_house_style(t), "rejected": t} for s, t in asked))
@@ -65,6 +73,7 @@ def project(able_model, tiny_encoder, tmp_path, monkeypatch):
         "reward_model": {"encoder": str(tiny_encoder), "learning_rate": 1e-3},
         "stages": ["preferences", "reward_model", "ppo"],
         "output": "run",
+        "dpo": {"validate_every": 100},
     }
     Path("config.yaml").write_text(yaml.safe_dump(config))
 
@@ -147,10 +156,7 @@ def test_each_part_of_a_mixed_reward_has_a_curve(project):
 
 def test_the_command_that_feedback_prints_makes_corrections_stick(project, monkeypatch, capsys):
     train("stages=[preferences, dpo]", "dpo.relative_rate=0.05")
-    edits = {
-        f"{WORDS[1]} {WORDS[n]} {WORDS[1]} {WORDS[2]}": f"{WORDS[40 + n]} {WORDS[50]} {WORDS[11]} {WORDS[12]}"
-        for n in (3, 4, 5)
-    }
+    edits = {f"{WORDS[n]} {WORDS[30 + n]}": f"{WORDS[10 + n]} {WORDS[33 + n]} {WORDS[25]}" for n in (1, 2, 3)}
     write_lines("edits.jsonl", ({"source": source, "target": text} for source, text in edits.items()))
     monkeypatch.setattr(sys, "argv", ["rlmt", "feedback", "run", "edits.jsonl"])
     main()
