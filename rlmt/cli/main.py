@@ -13,13 +13,14 @@ from rlmt.common.imports import prepare_imports
 
 COMMANDS = {
     "demo": "tune, evaluate and query a real model on the built-in sample",
+    "check": "test every role on this machine or cluster, with a tiny model",
     "train": "run a config's stages; the same command again resumes",
     "translate": "translate text, one line out per line in",
     "evaluate": "score models or files of translations on a corpus; the first is the baseline",
     "score": "print a reward, one score per line",
     "data": "say what was read from a corpus, and what was skipped",
     "label": "serve the page on which people rank translations",
-    "preferences": "import, export or summarise a run's rankings",
+    "preferences": "import, export or summarise a run's preferences; list or remove corrections",
     "compare": "have people or an LLM compare models pairwise",
     "feedback": "import translators' post-edits",
     "serve": "serve a model over HTTP",

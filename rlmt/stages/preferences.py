@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, combinations, islice
+from math import isnan
 from pathlib import Path
 from statistics import fmean
 
@@ -12,9 +13,9 @@ from rlmt.common.languages import LanguagePair
 from rlmt.common.progress import Progress
 from rlmt.config.preferences import Preferences
 from rlmt.data.corpus import Corpus
+from rlmt.llm.answer import RunLlm
 from rlmt.llm.client import LlmClient, check_llm, describe
 from rlmt.llm.judge import judge
-from rlmt.llm.refine import refine
 from rlmt.models.codec import Codec
 from rlmt.preferences import Candidate, Item, Origin, PreferenceDatabase, Ranking
 from rlmt.preferences.drafts import Generate, model_version, stored_drafts
@@ -24,6 +25,7 @@ from rlmt.preferences.records import distinct
 from rlmt.preferences.sample import sample_sources
 from rlmt.rewards.base import Reward, TextGroup
 from rlmt.rewards.overlap import SentenceChrf
+from rlmt.stages.refine import refine
 from rlmt.training.protocols import Workers
 from rlmt.training.stage import StageContext
 
@@ -54,15 +56,22 @@ class PreferencesStage:
 
         database, model = PreferenceDatabase(context.folder.path.parent, context.base.languages), context.base.folder
         return collect(
-            settings, database, context.train, context.seed, workers.progress, generate, workers.reward, model
+            settings,
+            database,
+            context.train,
+            context.seed,
+            workers.progress,
+            generate,
+            workers.reward,
+            model,
+            workers.llm,
         )
 
 
 def check(settings: Preferences, languages: LanguagePair, dev: Corpus | None = None) -> None:
     """Finds the user's mistakes before any training is spent on them."""
     for path in settings.files:
-        if isinstance(earlier := open_preferences(path), PreferenceDatabase):
-            earlier.require(languages)
+        open_preferences(path, languages=languages)
     if settings.llm and settings.sources and (settings.refines or settings.ranked_by == "llm"):
         check_llm(settings.llm, languages)
 
@@ -76,11 +85,12 @@ def collect(
     generate: Generate,
     reward: Reward | None = None,
     model: Path | None = None,
+    run_llm: RunLlm | None = None,
 ) -> dict[str, int]:
     """Fills the database, and counts what happened. Called again with the same `model`, it repeats no work."""
     _withdraw_verdicts(database)
     for path in settings.files:
-        if new := store(database, open_preferences(path)):
+        if new := store(database, open_preferences(path, languages=database.languages)):
             progress.note(f"imported {new:,} preferences from {path}")
     counts: Counter[str] = Counter()
     references = sample_sources(train, settings.sources, seed, database.languages.target)
@@ -91,20 +101,22 @@ def collect(
         for source, texts in zip(references, drafts, strict=True)
     ]
     if settings.llm and settings.refines:
-        items = refine(LlmClient(settings.llm, database, progress), items, counts)
+        items = refine(LlmClient(settings.llm, database, progress, run_llm), items, counts)
     items = [item for item in items if len(item.candidates) > 1]
+    queue = Queue(database)
+    items = list(dict.fromkeys([*items, *queue.items(lasting=True)]))
     counts.update(sources=len(references), items=len(items))
 
     database.write_cache("drafts", {_DRAFTED + item.id: None for item in items})
     # Whoever ranks, people may check items on the page, and then overrule the machine.
-    queue = Queue(database)
     queue.ask_for("training", _requests(items, settings.twice))
     if settings.llm and settings.ranked_by == "llm":
-        database.replace_verdicts(items, judge(LlmClient(settings.llm, database, progress), items, counts))
+        database.replace_verdicts(items, judge(LlmClient(settings.llm, database, progress, run_llm), items, counts))
     elif reward and settings.ranked_by == "metric":
-        groups = [_group(item.source, references[item.source], item.texts) for item in items]
+        known = {item.source: [item.reference] for item in items if item.reference} | references
+        groups = [_group(item.source, known.get(item.source, []), item.texts) for item in items]
         origin = Origin("metric", str(settings.metric))
-        scored = zip(items, reward.score(groups), strict=True)
+        scored = [pair for pair in zip(items, reward.score(groups), strict=True) if not any(map(isnan, pair[1]))]
         database.replace_verdicts(items, [Ranking(item, tuple(scores), origin) for item, scores in scored])
     for line in describe(counts):
         progress.note(line)
@@ -145,10 +157,11 @@ def _requests(items: Sequence[Item], twice: float) -> Iterator[Request]:
 
 def _wait_for_people(queue: Queue, enough: int | None) -> None:
     standing = queue.stats("training")
-    needed = min(enough or standing.items, standing.items)
+    needed = min(enough, standing.items) if enough else standing.items - standing.skipped
     if standing.answered < needed:
+        skips = f" ({standing.skipped:,} skipped, which go to other volunteers)" if standing.skipped else ""
         raise RankingsNeeded(
-            f"People have ranked {standing.answered:,} of the {needed:,} items needed. Run\n\n"
+            f"People have ranked {standing.answered:,} of the {needed:,} items needed{skips}. Run\n\n"
             f"    rlmt label {shlex.quote(str(queue.database.path.parent))}\n\n"
             "and then this command again. To go on with fewer, add preferences.enough=NUMBER."
         )

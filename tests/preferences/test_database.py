@@ -62,7 +62,7 @@ def test_other_files_and_newer_formats_are_refused_untouched(database, tmp_path)
     sqlite3.connect(tmp_path / "other.sqlite").execute("CREATE TABLE things (name)")
     with pytest.raises(UserError, match="not a preference database"):
         PreferenceDatabase(tmp_path / "other.sqlite", EN_DE)
-    sqlite3.connect(database.path).execute("PRAGMA user_version = 2")
+    sqlite3.connect(database.path).execute("PRAGMA user_version = 99")
     with pytest.raises(UserError, match="upgrade rlmt"):
         PreferenceDatabase(database.path)
 
@@ -118,14 +118,15 @@ def test_pairs_come_plain_or_as_chats(database, tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ('{"prompt": "a", "chosen": "b"}', "rejected: Field required"),
+        ('{"prompt": "a", "chosen": "b"}', "rejected is missing"),
         ('{"prompt": " ", "chosen": "b", "rejected": "c"}', "prompt"),
         ('{"source": "a", "translations": [{"text": "b", "score": NaN}]}', "translations.0.score"),
         ('{"source": "a", "translations": [{"text": "b", "score": null}]}', "translations.0.score"),
         ('{"prompt": "a", "chosen": "b", "rejected": "\\ud800"}', "Invalid JSON"),
         ('{"prompt": "a", "chosen": "b", "rejected": "c", "rlmt_format": 2}', "upgrade rlmt"),
-        ("[1]", "expected an object"),
-        ("a\tb", "not JSON Lines"),
+        ("[1]", "not a JSON object"),
+        ('{"a": 1}', "expected an object"),
+        ("a\tb", "not a JSON object"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, line, message):
