@@ -31,8 +31,8 @@ from rlmt.training.stage import StageContext
 
 # More groups at once are scored faster, in more memory.
 _SCORED_AT_ONCE = 512
-# Marks, among the drafts, the items that were made here and not imported.
-_DRAFTED = "item "
+# Marks, among the drafts, the items whose verdicts were made here and not imported.
+_JUDGED = "item "
 
 
 class RankingsNeeded(Exception):
@@ -107,7 +107,8 @@ def collect(
     items = list(dict.fromkeys([*items, *queue.items(lasting=True)]))
     counts.update(sources=len(references), items=len(items))
 
-    database.write_cache("drafts", {_DRAFTED + item.id: None for item in items})
+    if settings.ranked_by != "people":
+        database.write_cache("drafts", {_JUDGED + item.id: None for item in items})
     # Whoever ranks, people may check items on the page, and then overrule the machine.
     queue.ask_for("training", _requests(items, settings.twice))
     if settings.llm and settings.ranked_by == "llm":
@@ -126,12 +127,12 @@ def collect(
 
 
 def _withdraw_verdicts(database: PreferenceDatabase) -> None:
-    """Removes machines' rankings of the items that this stage has made, perhaps under other settings.
+    """Removes the rankings that this stage has had machines make, perhaps under other settings.
 
     Those that today's settings ask for are then made again, from the LLM's stored answers.
     """
-    drafted = database.read_cache("drafts")
-    database.replace_verdicts([item for item in database.items() if _DRAFTED + item.id in drafted], [])
+    items = {_JUDGED + item.id: item for item in database.items()}
+    database.replace_verdicts([items[key] for key in database.read_cache("drafts", items)], [])
 
 
 def _group(source: str, references: Sequence[str], texts: Sequence[str]) -> TextGroup:

@@ -24,7 +24,7 @@ from rlmt.models.size import ModelSize, model_size
 from rlmt.models.vocabulary import add_rows, listed
 from rlmt.preferences.rankings import ScoredTexts, pairwise_accuracy, split_by_source
 from rlmt.rewards.reward_model_folder import RewardModelInfo
-from rlmt.training.protocols import Trainer, Update, Workers
+from rlmt.training.protocols import Metrics, Trainer, Update, Workers
 from rlmt.training.selector import Competitor, Selector
 from rlmt.training.stage import Stage, StageContext, Step
 
@@ -32,6 +32,8 @@ from rlmt.training.stage import Stage, StageContext, Step
 _TEXTS_TO_TRY = 200
 # Fewer rankings would give a wild mean and deviation, so training ones make up this number.
 _FEWEST_FOR_SCALE = 32
+# On fewer held-out rankings a perfect accuracy could be luck, and does not end the stage.
+_FEWEST_TO_STOP = 20
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class EncodedRanking:
 
 class RewardModelStage(Stage):
     settings: RewardModelTraining
+    # A clear preference is learned within a few steps.
+    early_validations = (8, 16)
 
     def __init__(self, settings: RewardModelTraining, context: StageContext) -> None:
         rankings, self.languages = [each for each in context.rankings if len(each.scores) > 1], context.base.languages
@@ -128,6 +132,14 @@ class _AccuracySelector(Selector):
         accuracy = pairwise_accuracy(on_dev, [ranking.scores for ranking in dev])
         loss = _summed_loss([torch.tensor(each) for each in on_dev], dev).item() / len(dev)
         return Competitor({"accuracy": accuracy, "loss": loss}, save)
+
+    def is_satisfied(self) -> bool:
+        return len(self._stage.dev) >= _FEWEST_TO_STOP and self.result()["dev"]["accuracy"] == 100
+
+    def _beats(self, scores: Metrics, others: Metrics) -> bool:
+        """A few rankings are soon all in order, and then the surer model wins. Chance never does."""
+        is_surer = scores["accuracy"] == others["accuracy"] > 50 and scores["loss"] < others["loss"]
+        return is_surer or super()._beats(scores, others)
 
 
 def _rewards(model: Any, rankings: Sequence[EncodedRanking]) -> Sequence[Tensor]:

@@ -42,6 +42,7 @@ class Loop:
     def run(self) -> None:
         stage, folder, progress = self.stage, self.stage.folder, self.workers.progress
         every = stage.settings.validate_every or min(math.ceil(stage.steps / 4), 2000)
+        early = () if stage.settings.validate_every else stage.early_validations
         selector, checkpoint = stage.start(self.trainer, self.workers), folder.checkpoint_state()
         resumed = checkpoint["step"] if checkpoint else 0
         with closing(MetricsLogger(folder.path, resumed, self.publish)) as logger:
@@ -51,18 +52,21 @@ class Loop:
                 selector.resume()
             else:
                 logger.write(0, selector.validate(0), prefix="dev_")
-            saved_at = time.monotonic()
+            saved_at, done = time.monotonic(), resumed
             for done in range(resumed + 1, stage.steps + 1):
                 metrics = self._step(done - 1)
                 logger.write(done, metrics)
                 shown = "  ".join(f"{name} {metrics[name]:.3f}" for name in _SHOWN if name in metrics)
                 progress.update(folder.name, done, stage.steps, shown)
-                if validates := done % every == 0 or done == stage.steps:
+                if validates := done % every == 0 or done in (*early, stage.steps):
                     logger.write(done, selector.validate(done), prefix="dev_")
                 if validates or time.monotonic() - saved_at >= 60 * stage.settings.checkpoint_minutes:
                     folder.keep_checkpoint(done, stage.state, self.trainer.save)
                     saved_at = time.monotonic()
-        folder.finish({"steps": stage.steps, **selector.result()})
+                if validates and done < stage.steps and selector.is_satisfied():
+                    progress.note(f"{folder.name}: ends after step {done}, as dev leaves nothing to gain")
+                    break
+        folder.finish({"steps": done, **selector.result()})
 
     def _step(self, step: int) -> Metrics:
         stage, started, transported = self.stage, time.perf_counter(), self.transport_clock()

@@ -41,6 +41,10 @@ class Selector(ABC):
         """Says why a competitor cannot win, whatever its metric."""
         return None
 
+    def is_satisfied(self) -> bool:
+        """Says whether further steps could not show a better model."""
+        return False
+
     def validate(self, step: int) -> Metrics:
         """Has the trainer's weights compete, and returns their scores."""
         competitor, best = self.evaluate(step), read_selection(self._folder.model) if step else None

@@ -58,6 +58,9 @@ class Step:
 class Stage(ABC):
     """A training algorithm. `build` and `loss` run on every rank, and all else on the leader alone."""
 
+    early_validations: tuple[int, ...] = ()
+    """Steps that are validated too, unless `validate_every` is set, for a stage that can end early."""
+
     def __init__(self, settings: Any, context: StageContext, batches: Batches, usual_steps: int = 0) -> None:
         """`usual_steps`, or else one epoch, is the length where the settings give none."""
         self.settings, self.batches, self.folder, self.seed = settings, batches, context.folder, context.seed
