@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from rlmt import __version__
 from rlmt.common.errors import UserError
 from rlmt.common.files import atomic_file, atomic_folder, check_format, write_text
 from rlmt.common.remote import address, fetch, local_path, store
@@ -24,7 +25,7 @@ from rlmt.stages.registry import STAGES
 from rlmt.training.folder import SELECTION_FILE, StageFolder
 
 FORMAT = 2
-_LIBRARIES = ("rlmt", "torch", "transformers", "ray", "deepspeed", "sacrebleu")
+_LIBRARIES = ("torch", "transformers", "ray", "deepspeed", "sacrebleu")
 
 
 class RunFolder:
@@ -102,7 +103,8 @@ class RunFolder:
 
     def record(self, config: RunConfig, splits: Splits) -> None:
         """Stores the settings and data that the run has, for its resumption and for runs that start from it."""
-        versions = {name: version(name) for name in _LIBRARIES}
+        # rlmt need not be installed: a job may bring it in its working directory.
+        versions = {"rlmt": __version__} | {name: version(name) for name in _LIBRARIES}
         settings = config.model_dump(mode="json", exclude=STAGES.keys() - config.stages)
         settings["record"] = {"format": FORMAT, "versions": versions, "data": splits.fingerprints}
         if stages := self.first_format_stages():
