@@ -1,4 +1,4 @@
-# The image for rayjob.yaml and rayservice.yaml. Never built: see docs/cluster.md.
+# The image for rayjob.yaml and rayservice.yaml. Never built: see docs/support.md.
 #   docker build -f configs/kuberay/Dockerfile -t rlmt:0.2.0 .
 FROM python:3.11-slim
 # KubeRay's probes call wget, and Triton compiles vLLM's kernels.

@@ -1,4 +1,4 @@
-# A run on two GPU workers, with corpora and results in S3. Never run: see docs/cluster.md.
+# A run on two GPU workers, with corpora and results in S3. Never run: see docs/support.md.
 # The secret `rlmt-s3` holds AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION.
 apiVersion: v1
 kind: ConfigMap

@@ -1,4 +1,4 @@
-# Serves the result of rayjob.yaml. Never run: see docs/cluster.md.
+# Serves the result of rayjob.yaml. Never run: see docs/support.md.
 # The secret `rlmt-api` holds RLMT_API_KEY, without which only loopback is answered.
 apiVersion: ray.io/v1
 kind: RayService
