@@ -92,7 +92,7 @@ class RewardModel(nn.Module):
     def __init__(self, encoder: Any, dtype: torch.dtype = torch.float32) -> None:
         """Adds a head of zeros to `encoder`, whose matrix products run in `dtype`."""
         super().__init__()
-        self.encoder, self._dtype = encoder, dtype
+        self.encoder, self.dtype = encoder, dtype
         self.head = nn.Linear(encoder.config.hidden_size, 1, bias=False)
         nn.init.zeros_(self.head.weight)
 
@@ -107,8 +107,12 @@ class RewardModel(nn.Module):
         return model
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        model = cls(_load_encoder(folder))
+    def load(cls, folder: Path, dtype: torch.dtype = torch.float32) -> Self:
+        """Loads a model for scoring, with the encoder's linear layers rounded to `dtype`."""
+        model = cls(_load_encoder(folder), dtype)
+        for layer in model.encoder.modules():
+            if isinstance(layer, nn.Linear):
+                layer.to(dtype)
         model.head.load_state_dict(load_file(folder / _HEAD_FILE))
         return model.eval()
 
@@ -140,7 +144,7 @@ class RewardModel(nn.Module):
         inputs = {"input_ids": padded([pair.ids for pair in pairs], config.pad_token_id or 0), "attention_mask": mask}
         if getattr(config, "type_vocab_size", 0) > 1:
             inputs["token_type_ids"] = padded([pair.segments for pair in pairs], 0)
-        with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
+        with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
             hidden = self.encoder(**inputs).last_hidden_state
         starts = torch.tensor([[pair.translation_start] for pair in pairs], device=device)
         pooled = (mask * (torch.arange(width, device=device) >= starts))[..., None]

@@ -1,4 +1,4 @@
-"""Runs a frozen encoder quickly, in float32."""
+"""Runs a frozen encoder quickly."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,7 +13,7 @@ _BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
 
 
 def _onednn_linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(inputs, layer.weight, layer.bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise(inputs.to(layer.weight.dtype), layer.weight, layer.bias, "none", [], "")
 
 
 def prepare_for_inference(model: nn.Module) -> torch.device:

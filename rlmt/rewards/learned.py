@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from rlmt.common.hardware import compute_dtype, default_device
 from rlmt.models.reward_model import PairTokenizer, RewardModel
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.inference import map_by_length, prepare_for_inference
@@ -16,7 +17,7 @@ class LearnedReward:
     def __init__(self, folder: Path, info: RewardModelInfo, counts: Counter[str]) -> None:
         self._info, self._counts = info, counts
         self._tokenizer = PairTokenizer(folder, info.reads_source)
-        self._model = RewardModel.load(folder)
+        self._model = RewardModel.load(folder, compute_dtype("auto" if info.bf16 else "fp32", default_device()))
         self._device = prepare_for_inference(self._model)
 
     def score(self, groups: Sequence[TextGroup]) -> list[list[float]]:

@@ -22,6 +22,8 @@ class RewardModelInfo(BaseModel):
     mean: float
     """The mean of the raw scores on dev."""
     deviation: PositiveFloat
+    bf16: bool = False
+    """Whether it was trained and selected in bf16, and so may score in it."""
 
     def write(self, folder: Path) -> None:
         write_record(folder / _FILE, _FORMAT, self.model_dump())

@@ -127,7 +127,8 @@ class _AccuracySelector(Selector):
             self._trainer.module.save(folder, self._trainer.weights())
             stage.tokenizer.tokenizer.save_pretrained(folder)
             scale = {"mean": spread.mean(), "deviation": spread.std() or 1}
-            RewardModelInfo(languages=stage.languages, reads_source=stage.tokenizer.reads_source, **scale).write(folder)
+            reads_source, bf16 = stage.tokenizer.reads_source, self._trainer.module.dtype == torch.bfloat16
+            RewardModelInfo(languages=stage.languages, reads_source=reads_source, bf16=bf16, **scale).write(folder)
 
         accuracy = pairwise_accuracy(on_dev, [ranking.scores for ranking in dev])
         loss = _summed_loss([torch.tensor(each) for each in on_dev], dev).item() / len(dev)

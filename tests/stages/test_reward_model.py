@@ -22,6 +22,7 @@ from rlmt.models.card import Card
 from rlmt.models.reward_model import PairTokenizer, RewardModel
 from rlmt.preferences import Candidate, Item, Origin, Ranking
 from rlmt.preferences.rankings import ScoredTexts, pairwise_accuracy, scored_texts, split_by_source
+from rlmt.rewards import learned
 from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward
 from rlmt.stages.reward_model import RewardModelStage, check
@@ -142,6 +143,17 @@ def test_the_saved_model_scores_the_same_in_plain_transformers(trained):
         raw = encoder(**inputs).last_hidden_state[0, inputs.char_to_token(0, sequence_index=1) :].mean(0) @ head
         assert score == pytest.approx(((raw - scale["mean"]) / scale["deviation"]).sigmoid().item(), abs=1e-5)
     assert reward.counts == {"truncated": 1}
+
+
+def test_a_model_that_was_trained_in_bf16_scores_in_it_and_hardly_differs(tmp_path, tiny_encoder, monkeypatch):
+    stage, _ = staged(tmp_path, made_up(60, seed=0), encoder=str(tiny_encoder), learning_rate=1e-3, epochs=6)
+    run_stage(stage, precision="bf16")
+    groups = [TextGroup(each.item.source, [], each.item.texts, [True] * 3) for each in made_up(20, seed=1)]
+    scores = []
+    for hardware in (torch.float32, torch.bfloat16):
+        monkeypatch.setattr(learned, "compute_dtype", lambda name, _, best=hardware: {"auto": best}[name])
+        scores.append(np.array(build_reward(UNGUARDED, LANGUAGES, tmp_path / "model").score(groups)))
+    assert 0 < np.abs(scores[0] - scores[1]).max() < 0.1 * scores[0].std()
 
 
 def test_zero_3_and_small_micro_batches_train_the_same_model(tmp_path, tiny_encoder):
