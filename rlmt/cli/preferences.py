@@ -14,6 +14,7 @@ from rlmt.common.languages import LanguagePair, language_pair
 from rlmt.preferences import FILE_NAME, Item, Origin, PostEdit, PreferenceDatabase, Ranking
 from rlmt.preferences.exchange import Record, open_preferences, pair_lines, scored_lines, store
 from rlmt.preferences.queue import Queue
+from rlmt.preferences.records import Kind
 
 _OPERANDS = {"import": "a FILE", "remove": "the ID of a correction, as `list` prints it"}
 
@@ -81,7 +82,7 @@ def _import(arguments: argparse.Namespace) -> None:
             f"{folder} is no run, and has no preference database yet: give its languages, as in `-s en -t de`"
         )
     # Every file is read before any is stored, so that a bad line leaves the database as it was.
-    kind = arguments.by or ("person" if arguments.name else "unknown")
+    kind: Kind = arguments.by or ("person" if arguments.name else "unknown")
     opened = [open_preferences(path, kind, languages) for path in paths]
     database = database or PreferenceDatabase.in_folder(folder, languages)
     names = Counter(path.name for path in paths)

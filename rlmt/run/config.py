@@ -32,7 +32,7 @@ def with_defaults(section: Tuning, defaults: dict[str, Any]) -> Tuning:
     """Gives these values to the keys that the section has and the user has not set. They stay unset."""
     values, given = dict(section), section.model_fields_set
     values |= {key: value for key, value in defaults.items() if key in values and key not in given}
-    return section.model_construct(given, **values)
+    return type(section).model_construct(given, **values)
 
 
 class RunConfig(Section):

@@ -111,7 +111,7 @@ def _translated_pieces(text: str, document: Document, earlier: Sequence[_Piece])
 def _pieces(text: str, sentences: Sequence[Span], is_html: bool, are_all: bool = False) -> list[_Piece]:
     """Returns the sentences, any content between them unless they `are_all`, and the layout that parts them."""
     spans = sorted([*sentences, *(() if are_all else _other_content(text, sentences, is_html))])
-    pieces = []
+    pieces: list[_Piece] = []
     for (_, position), (start, end) in pairwise([(0, 0), *spans]):
         gap = text[position:start]
         if pieces and (layout := "".join(gap.split()) + "\n" * (not is_html and bool(_LINE_BREAK.search(gap)))):
