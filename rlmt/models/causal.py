@@ -68,6 +68,8 @@ class Causal(Family):
         self._layers = [module for module in self._text.modules() if isinstance(module, GradientCheckpointingLayer)]
         for layer in self._layers:
             layer.forward = partial(self._run, layer.forward)
+        # Nothing is padded, and GPT-2's look for padding would make the host wait for a GPU.
+        self._text.warn_if_padding_and_no_attention_mask = lambda *_: None
         self._take_over_attention()
 
     def prefix(self, source: Sequence[int]) -> Sequence[int]:

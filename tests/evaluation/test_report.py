@@ -165,7 +165,7 @@ def test_a_released_report_is_read(released):
     stored = json.loads((released / "finished/report.json").read_text())
     for system in stored["tests"]["test.tsv"]:
         system |= {"faults": {}, "fault_examples": []}
-    assert {"format": 1, **report.record()} == stored | {"setup": None, "objections": {}}
+    assert {"format": 1, **report.record()} == stored | {"setup": None, "objections": {}, "feedback": None}
     assert report.text() + "\n" == json.loads((released / "expected.json").read_text())["report"]
     Report(report.tests, report.stages, length_penalty={"value": 1.4, "metric": "bleu", "dev": 20.0}).write(released)
     page = (released / "report.html").read_text()
