@@ -98,13 +98,15 @@ def test_preferences_and_source_text_alone_change_the_model(project):
     assert Report.read(Path("run")).text() == report.text() == train("ppo.relative_rate=0.05")[0].text()
 
 
-@pytest.mark.parametrize("stage", ["dpo", "sft"])
-def test_the_chosen_texts_are_learned_without_a_reward(project, stage):
-    keys = (
-        ["dpo.relative_rate=0.05"] if stage == "dpo" else ["sft.steps=24", "sft.relative_rate=0.02", "sft.metric=chrf"]
-    )
-    report, _ = train(f"stages=[preferences, {stage}]", *keys)
-    assert report.feedback.preferences.after > 70
+def test_dpo_learns_the_chosen_texts_without_a_reward(project):
+    assert_learned(train("stages=[preferences, dpo]", "dpo.relative_rate=0.05")[0])
+
+
+def test_sft_learns_the_chosen_texts_and_is_refused_for_forgetting_the_rest(project):
+    """It sees nothing but the feedback, so the toy soon writes the house word for every source."""
+    report, shown = train("stages=[preferences, sft]", "sft.steps=24", "sft.relative_rate=0.02", "sft.metric=chrf")
+    assert read_metrics(Path("run/sft"))[-1]["dev_agreement"] == 100
+    assert report.stages["sft"]["step"] == 0 and "(refused: its drift" in shown
 
 
 def test_replay_keeps_other_translations_and_survives_a_resume(project):
@@ -114,7 +116,8 @@ def test_replay_keeps_other_translations_and_survives_a_resume(project):
         train(*keys, f"dpo.replay={replay}", f"output=replay-{replay}", "dpo.steps=20")
         drifts[replay] = read_metrics(Path(f"replay-{replay}/dpo"))[-1]["dev_drift"]
     assert drifts[1] < drifts[0] / 2
-    train(*keys, "dpo.steps=10")
+    # Long enough to replay every sentence, as the longer run does.
+    train(*keys, "dpo.steps=16")
     train(*keys, "dpo.steps=20")
     assert steps_logged(Path("run/dpo"))[-1]["loss"] == pytest.approx(steps_logged(Path("replay-1/dpo"))[-1]["loss"])
     assert read_metrics(Path("run/dpo"))[-1]["dev_drift"] == pytest.approx(drifts[1])
@@ -156,7 +159,8 @@ def test_each_part_of_a_mixed_reward_has_a_curve(project):
 
 def test_the_command_that_feedback_prints_makes_corrections_stick(project, monkeypatch, capsys):
     train("stages=[preferences, dpo]", "dpo.relative_rate=0.05")
-    edits = {f"{WORDS[n]} {WORDS[30 + n]}": f"{WORDS[10 + n]} {WORDS[33 + n]} {WORDS[25]}" for n in (1, 2, 3)}
+    # The toy has learned to read only a source's first word, so that is new.
+    edits = {f"{WORDS[4 + n]} {WORDS[30 + n]}": f"{WORDS[10 + n]} {WORDS[33 + n]} {WORDS[25]}" for n in (1, 2, 3)}
     write_lines("edits.jsonl", ({"source": source, "target": text} for source, text in edits.items()))
     monkeypatch.setattr(sys, "argv", ["rlmt", "feedback", "run", "edits.jsonl"])
     main()
