@@ -22,6 +22,7 @@ from rlmt.evaluation.dev_set import DevSet
 from rlmt.models.card import open_model
 from rlmt.models.codec import Codec
 from rlmt.models.reference import FrozenReference
+from rlmt.preferences.feedback import Feedback
 from rlmt.rewards.build import build_reward
 from rlmt.run.config_file import load_config
 from rlmt.run.pipeline import Pipeline
@@ -89,6 +90,8 @@ def toy_stage(name, model, folder, corpus=None, context=None, workers=None, **se
         "progress": Quiet(),
         "needs_references": spec.needs(chosen).references,
     }
+    if rankings := context.get("rankings"):
+        parts["feedback"] = Feedback.split(rankings, 0, 0, corpus)
     stage = resolve_name(spec.implementation)(chosen, StageContext(**parts | context))
     reference = FrozenReference(card, "fp32") if spec.needs(chosen).reference_model else None
     generator = workers.get("generator") or Translator(card, "fp32")

@@ -39,7 +39,7 @@ class DpoStage(PolicyStage):
 
     def __init__(self, settings: Dpo, context: StageContext) -> None:
         codec, self._groups, unknown = Codec(context.base), [], 0
-        for ranking in context.feedback.train if context.feedback else context.rankings:
+        for ranking in context.feedback.train if context.feedback else ():
             sources, targets = codec.encode_pairs([ranking.source] * len(ranking.scores), list(ranking.scores))
             if codec.has_unknown(sources[0], *targets):
                 unknown += 1

@@ -27,7 +27,9 @@ SLOW = {"timeout": 60_000}
 def replica(t5_small):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("serve.model.bind_replica_to_node_address", lambda: None)
-        return Model(ServedModel(model=str(t5_small), source="en", target="de").open(), torch.get_num_threads(), 0)
+        patch.setattr("serve.model.ray.get_runtime_context", lambda: SimpleNamespace(get_assigned_resources=dict))
+        opened = ServedModel(model=str(t5_small), source="en", target="de").open()
+        return Model(opened, torch.get_num_threads(), None)
 
 
 @pytest.fixture

@@ -199,9 +199,8 @@ def test_sft_learns_to_translate_and_the_best_model_is_kept(toy_model, tmp_path)
 )
 def test_stored_rankings_teach_the_better_translation(toy_model, tmp_path, settings):
     rankings = [ScoredTexts(source, None, {"a b": 0, target: 1}) for source, target in toy_pairs(8)]
-    stage = toy_stage(
-        "dpo", toy_model, tmp_path / "dpo", context={"rankings": rankings}, steps=8, learning_rate=3e-3, **settings
-    )
+    settings = settings | {"steps": 8, "learning_rate": 3e-3, "replay": 0}
+    stage = toy_stage("dpo", toy_model, tmp_path / "dpo", context={"rankings": rankings}, **settings)
     run_stage(stage, micro_batch_tokens=30)
     first, *_, last = (step["loss"] for step in steps_logged(tmp_path / "dpo"))
     assert (first == pytest.approx(math.log(2), abs=1e-4)) == (settings["objective"] == "dpo")
