@@ -1,4 +1,4 @@
-# A run on two GPU workers, with corpora and results in S3. Never run: see docs/cluster.md.
+# A run on two GPU workers, with corpora and results in S3. Never run: see docs/support.md.
 # The secret `rlmt-s3` holds AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION.
 apiVersion: v1
 kind: ConfigMap
@@ -10,10 +10,6 @@ data:
     data: {train: s3://my-bucket/corpora/memory.tmx}
     output: s3://my-bucket/runs/lo-zh
     stages: [sft, simcl]
-    resources:
-      trainer: {count: 2, gpus: 1}
-      rollout: {gpus: 1}
-      reference: {gpus: 1}
 ---
 apiVersion: ray.io/v1
 kind: RayJob
@@ -25,6 +21,7 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: 2.61.0
+    authOptions: {mode: token}
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}
       template:
