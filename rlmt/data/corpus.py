@@ -35,13 +35,20 @@ class Reading:
     skipped: dict[str, tuple[int, int]] = field(default_factory=dict)
     """Per reason: how many, and the line of the first."""
     languages: set[str] = field(default_factory=set)
+    file: str = ""
+    """Of several, the one that is being read."""
+    _first_files: dict[str, str] = field(default_factory=dict)
 
     def skip(self, reason: str, line: int, count: int = 1) -> None:
         before, first = self.skipped.get(reason, (0, line))
         self.skipped[reason] = (before + count, first)
+        self._first_files.setdefault(reason, self.file and f" of {self.file}")
 
     def skips(self) -> list[str]:
-        return [f"{count:,} {reason} (first at line {line:,})" for reason, (count, line) in self.skipped.items()]
+        return [
+            f"{count:,} {reason} (first at line {line:,}{self._first_files.get(reason, '')})"
+            for reason, (count, line) in self.skipped.items()
+        ]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,17 @@
-"""Files as lines, where only LF ends a line."""
+"""Files as lines, where only LF ends a line, or CR in a file that has no LF."""
 
+import codecs
 import gzip
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from io import BufferedIOBase
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, cast
+
+import webencodings
 
 from rlmt.common.errors import UserError
 
@@ -36,46 +40,54 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 
 def read_lines(file: str | Path | BinaryIO, encoding: str = "UTF-8") -> Iterator[str]:
-    """Yields every line, blank ones too, without its LF or CRLF. A pipe's lines come as they arrive."""
+    """Yields every line, blank ones too, without its end. A pipe's lines come as they arrive.
+
+    A byte order mark overrules `encoding`.
+    """
     return chain.from_iterable(_blocks(file, encoding))
 
 
-def read_text(path: Path) -> str:
-    """Reads a whole UTF-8 file, whose lines may be of any length."""
+def read_text(path: Path) -> tuple[str, str]:
+    """Reads a whole file as it is, whose lines may be of any length. Returns its text and the name of its codec."""
     with open_bytes(path) as stream:
-        return "\n".join(_decode(stream.read(), "UTF-8", str(path), 1))
+        content = stream.read()
+    try:
+        text, encoding = webencodings.decode(content, webencodings.UTF8, "strict")
+    except UnicodeDecodeError as error:
+        raise _not_text(path, 1, "UTF-8", error) from None
+    if "\0" in text:
+        raise _has_nul(path, text.count("\n", 0, text.index("\0")) + 1, "UTF-8")
+    return text, encoding.codec_info.name
+
+
+def _not_text(name: object, line: int, encoding: str, error: UnicodeDecodeError) -> UserError:
+    line += error.object.count(b"\n", 0, error.start)
+    return UserError(f"{name}, line {line}: not {encoding} text; save the file as {encoding}")
+
+
+def _has_nul(name: object, line: int, encoding: str) -> UserError:
+    """UTF-16 without a byte order mark can be valid UTF-8, and shows only by these."""
+    return UserError(f"{name}, line {line}: holds NUL bytes, so it is not {encoding} text; save it as {encoding}")
 
 
 def _blocks(file: str | Path | BinaryIO, encoding: str) -> Iterator[list[str]]:
     on_disk = isinstance(file, str | Path)
     name = str(file if on_disk else getattr(file, "name", "input"))
+    line, rest, end = 1, "", ""
     with open_bytes(Path(file)) if isinstance(file, str | Path) else nullcontext(file) as stream:
-        line, rest = 1, b""
-        while chunk := cast(BufferedIOBase, stream).read1(MAX_LINE >> 3):
-            if len(rest) + len(chunk.partition(b"\n")[0]) > MAX_LINE:
-                raise too_long(name, line)
-            whole, end, rest = (rest + chunk).rpartition(b"\n")
-            if end:
-                lines = _decode(whole, encoding, name, line)
+        chunks = iter(partial(cast(BufferedIOBase, stream).read1, MAX_LINE >> 3), b"")
+        try:
+            texts, _ = webencodings.iter_decode(chunks, webencodings.Encoding("", codecs.lookup(encoding)), "strict")
+            for text in texts:
+                if not end and "\0" in text.partition("\n")[0]:
+                    raise _has_nul(name, 1, encoding)
+                end = end or ("\r" if on_disk and "\n" not in text and "\r" in text[:-1] else "\n")
+                if len(rest) + len(text.partition(end)[0]) > MAX_LINE:
+                    raise too_long(name, line)
+                *lines, rest = (rest + text).split(end)
                 line += len(lines)
-                yield lines
-        if rest:
-            lines = _decode(rest, encoding, name, line)
-            if on_disk and line == 1 and "\r" in lines[0]:
-                raise UserError(f"{name}, line 1: its only line ends are CR; save it with LF or CRLF line ends")
-            yield lines
-
-
-def _decode(block: bytes, encoding: str, name: str, line: int) -> list[str]:
-    try:
-        text = block.decode(encoding)
-    except UnicodeDecodeError as error:
-        line += block.count(b"\n", 0, error.start)
-        raise UserError(f"{name}, line {line}: not {encoding} text; save the file as {encoding}") from None
-    lines = text.split("\n")
-    if line == 1:
-        # UTF-16 without a byte order mark can be valid UTF-8.
-        if "\0" in lines[0]:
-            raise UserError(f"{name}, line 1: holds NUL bytes, so it is not {encoding} text; save it as {encoding}")
-        lines[0] = lines[0].lstrip("\ufeff")
-    return [each.rstrip("\r") for each in lines] if "\r" in text else lines
+                yield [each.rstrip("\r") for each in lines]
+        except UnicodeDecodeError as error:
+            raise _not_text(name, line, encoding, error) from None
+    if rest:
+        yield [rest.rstrip("\r")]

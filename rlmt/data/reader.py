@@ -1,9 +1,11 @@
 """The one way in for every corpus."""
 
+import glob
 import os
 import pkgutil
+import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from rlmt.common.languages import LanguagePair
 from rlmt.common.remote import fetch_corpus, is_remote
 from rlmt.data.columns import side
 from rlmt.data.corpus import BATCH_ROWS, SCHEMA, Corpus, Reading
-from rlmt.data.formats import Rows, aligned, delimited, named, records
+from rlmt.data.formats import OtherLanguages, Rows, aligned, delimited, named, records
 from rlmt.data.lines import MAX_LINE, read_lines, too_long
 from rlmt.data.storage import Batches, map_batches, write_batches
 
@@ -34,16 +36,19 @@ _READERS = {
         "tmx:read": ".tmx",
         "xliff:read": ".xlf .xliff .sdlxliff .mqxliff .mxliff",
         "po:read": ".po .pot",
+        "po:read_compiled": ".mo",
     }.items()
     for suffix in suffixes.split()
 }
-_NOT_TEXT = {".xls", ".ods", ".doc", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".xml", ".sgm", ".html", ".mo"}
+# Only these say which languages they hold, and are never something else, as a project's package.json is.
+_IN_FOLDERS = {suffix for suffix, name in _READERS.items() if re.search(r"\.(po|xliff|tmx):", name)}
+_NOT_TEXT = {".xls", ".ods", ".doc", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".xml", ".sgm", ".html"}
 _MAX_REFERENCES = 1000
 _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff"
 
 
 def read_corpus(spec: str, languages: LanguagePair) -> Corpus:
-    """Reads a file, the stem of aligned files, a sacreBLEU test set or hf:NAME[:CONFIG[:SPLIT]]."""
+    """Reads a file, a folder, a glob, the stem of aligned files, a sacreBLEU test set or hf:NAME[:CONFIG[:SPLIT]]."""
     reading = Reading()
     try:
         rows = _rows(spec, languages, reading)
@@ -72,11 +77,37 @@ def _rows(spec: str, languages: LanguagePair, reading: Reading) -> Rows:
         return _file_rows(path, languages, reading)
     if paths := aligned.files_of(path, languages) or named.files_of(spec, languages):
         return aligned.read(paths, reading)
+    if paths := _files_in(path):
+        return _rows_of_files(paths, languages, reading)
     raise named.not_found(spec, path, languages)
 
 
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _files_in(path: Path) -> list[Path]:
+    """Returns a folder's localisation files, or all that a glob matches. A compiled catalogue yields to its source."""
+    pattern = f"{glob.escape(str(path))}/**" if path.is_dir() else str(path)
+    found = {Path(name) for name in glob.glob(pattern, recursive=True)}  # noqa: PTH207 (it leaves hidden files out)
+    wanted = (each for each in found if each.is_file() and (_suffix(each) in _IN_FOLDERS or not path.is_dir()))
+    return sorted(each for each in wanted if each.suffix != ".mo" or each.with_suffix(".po") not in found)
+
+
+def _rows_of_files(paths: Sequence[Path], languages: LanguagePair, reading: Reading) -> Rows:
+    layout, count = "", 0
+    for path in paths:
+        reading.file, reading.layout = str(path), ""
+        try:
+            yield from _file_rows(path, languages, reading)
+            layout, count = layout or reading.layout, count + 1
+        except OtherLanguages:
+            reading.skip("catalogues that name other languages, or none", 1)
+    reading.file, reading.layout = "", f"{count:,} files, the first as {layout}"
+
+
 def _file_rows(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = _suffix(path)
     if suffix in _READERS:
         return pkgutil.resolve_name(_READERS[suffix])(path, languages, reading)
     if suffix in _NOT_TEXT:

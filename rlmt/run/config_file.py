@@ -1,6 +1,7 @@
 """From a YAML file and `key=value` overrides to a checked config."""
 
 import difflib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -11,6 +12,9 @@ from pydantic_core import ErrorDetails
 
 from rlmt.common.errors import UserError
 from rlmt.run.config import RunConfig, config_class
+
+# In an indent, or after a key or a dash. Text that is copied from a web page has them.
+_NO_BREAK_SPACE = re.compile(rb"^ *(?:-|[\w.]+:)? *\xc2\xa0", re.MULTILINE)
 
 
 class _Loader(yaml.SafeLoader):
@@ -60,6 +64,10 @@ def section_class(annotation: Any) -> type[BaseModel] | None:
 
 
 def _parse(text: str | bytes, origin: str) -> Any:
+    content = text if isinstance(text, bytes) else text.encode(errors="replace")
+    if found := _NO_BREAK_SPACE.search(content):
+        number = content.count(b"\n", 0, found.end()) + 1
+        raise UserError(f"{origin}, line {number}: a no-break space stands where YAML needs a plain one; retype it")
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:

@@ -99,13 +99,11 @@ def test_a_mistyped_name_suggests_the_nearest(folder):
     ("content", "expected"),
     [
         (b"a\n" * 100_000 + "Tür\n".encode("cp1252"), "line 100001: not UTF-8 text; save the file as UTF-8"),
-        ("a\nb\n".encode("utf-16"), "line 1: not UTF-8"),
         ("a\nb\n".encode("utf-16-le"), "line 1: holds NUL bytes"),
-        (b"a\rb\r", "line 1: its only line ends are CR"),
         (b"a\n" + b"b" * (MAX_LINE + 1) + b"\n", "line 2: longer than 1 MB"),
         (b"", "it holds no entries"),
     ],
-    ids=["cp1252", "utf-16", "utf-16 without a mark", "CR", "long", "empty"],
+    ids=["cp1252", "utf-16 without a mark", "long", "empty"],
 )
 def test_refusals_name_the_line(folder, content, expected):
     assert expected in folder.refusal("c.txt", content)

@@ -156,7 +156,7 @@ def test_a_file_is_scored_beside_a_model(vendors, toy_model, capsys):
         ("\n".join(RIGHT[1:]).encode(), "-s en -t de", "c.txt has 39 lines, but test.tsv has 40 sources"),
         ("\n".join(["Titel", *RIGHT]).encode(), "-s en -t de", "c.txt has 41 lines, but test.tsv has 40 sources"),
         ("Rad\nTür".encode("cp1252"), "-s en -t de", "c.txt, line 2: not UTF-8 text"),
-        ("\n".join(RIGHT).encode("utf-16"), "-s en -t de", "c.txt, line 1: not UTF-8 text"),
+        ("\n".join(RIGHT).encode("utf-16-le"), "-s en -t de", "c.txt, line 1: "),
         (b"", "", "give them, as in `-s en -t de`"),
         (b"", "-s en -t de --data other.tsv", "give --data once"),
     ],

@@ -144,3 +144,10 @@ def test_a_newer_format_is_refused(project, after_sft):
     after_sft.config.write_text(after_sft.config.read_text().replace("format: 2", "format: 3"))
     with pytest.raises(UserError, match="upgrade rlmt"):
         begin(project)
+
+
+@pytest.mark.parametrize("line", ["output:\xa0run", "\xa0\xa0test: a", "  -\xa0sft"])
+def test_a_no_break_space_in_a_config_is_named(tmp_path, line):
+    (tmp_path / "a.yaml").write_text(f"prompt: 'Texte\xa0: {{text}}'\n{line}\n")
+    with pytest.raises(UserError, match="line 2: a no-break space"):
+        load_config(tmp_path / "a.yaml")

@@ -36,7 +36,7 @@ def not_found(spec: str, path: Path, languages: LanguagePair) -> UserError:
     if found := languages_named(list(aligned.neighbours(path).values()), languages):
         return UserError(f"{spec}: no {languages} pairs; languages found in files of that stem: {', '.join(found)}")
     if path.is_dir():
-        return UserError(f"{spec} is a folder; give a file in it, or the stem that its aligned files share")
+        return UserError(f"{spec} is a folder with no PO, MO, XLIFF or TMX file; give a file, a glob or a stem")
     if path.exists():
         return UserError(f"{spec} is a pipe or device; save it as a file whose ending tells its format")
     neighbours = {str(Path(spec).with_name(name)) for file in path.parent.glob("*") for name in (file.name, file.stem)}

@@ -14,7 +14,7 @@ from rlmt.common.errors import UserError
 from rlmt.common.languages import LanguagePair, closeness
 from rlmt.data.columns import parse_label
 from rlmt.data.corpus import Reading
-from rlmt.data.formats import Rows
+from rlmt.data.formats import OtherLanguages, Rows
 from rlmt.data.lines import MAX_LINE, open_bytes, read_lines, too_long
 
 _STRING = r'"((?:[^"\\]++|\\(?:[\\"abfnrtv]|[0-3]?[0-7]{1,2}|x[0-9a-fA-F]{2}))*+)"'
@@ -69,6 +69,9 @@ def read_compiled(path: Path, languages: LanguagePair, reading: Reading) -> Rows
 def _pairs(path: Path, messages: list[Message], languages: LanguagePair, reading: Reading) -> Rows:
     header = header_of(messages)
     forward = is_forward(path, header, languages)
+    # Alone, it is what the user says it is. A folder holds the catalogues of many languages.
+    if reading.file and not header.get("Language"):
+        raise OtherLanguages(f"{path} names no language")
     reading.languages.update(filter(None, [header.get("Language")]))
     sides = ("msgid", "msgstr") if forward else ("msgstr", "msgid")
     reading.layout = f"PO: {sides[0]} as {languages.source} -> {sides[1]} as {languages.target}"
@@ -168,7 +171,7 @@ def is_forward(path: Path, header: dict[str, str], languages: LanguagePair) -> b
     for forward, (first, second) in {True: (msgid, msgstr), False: (msgstr, msgid)}.items():
         if closeness(languages.source, first) and closeness(languages.target, second):
             return forward
-    raise UserError(
+    raise OtherLanguages(
         f"{path}: no {languages} pairs; languages found: {msgid} (msgid), {msgstr} (msgstr). "
         "If that is wrong, set X-Source-Language and Language in its header"
     )

@@ -54,7 +54,7 @@ def _objects(path: Path) -> Records:
 
 
 def _array(path: Path) -> Records:
-    text = read_text(path)
+    text, _ = read_text(path)
     at, line, counted = text.index("[") + 1, 1, 0
     while not _ARRAY_END.match(text, at):
         gap = _BETWEEN_ENTRIES.match(text, at)

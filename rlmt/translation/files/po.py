@@ -19,6 +19,8 @@ class Catalogue(SourceFile):
         if not is_forward(path, header, languages):
             raise UserError(f"{path} is to be translated into {header['Language']}, not {languages.target}")
         self._path, self._charset, self._lines = path, charset_of(path), path.read_bytes().split(b"\n")
+        if len(self._lines) == 1 or b"\0" in self._lines[0]:
+            raise UserError(f"{path}: gettext reads neither UTF-16 nor CR line ends; save it as UTF-8, with LF")
         declared = re.search(r"nplurals\s*=\s*([1-9])", header.get("Plural-Forms", ""))
         self._forms, self._plural_forms = int(declared[1]) if declared else 2, plural_forms(header)
         self._gaps = [(each, gaps) for each in messages if each.texts["msgid"] and (gaps := self._gaps_in(each))]

@@ -1,21 +1,22 @@
-"""A UTF-8 file whose passages are replaced by their translations."""
+"""A text file whose passages are replaced by their translations."""
 
+import re
 from pathlib import Path
 
-from rlmt.data.lines import open_bytes, read_text
+from rlmt.data.lines import read_text
 from rlmt.translation.files.base import Passage, SourceFile, Translations
 
 
 class SpannedFile(SourceFile):
-    """Holds a `text` with LF line ends. The output gets the file's own line ends and byte order mark again."""
+    """Holds a `text` with LF line ends. The output gets the file's own line ends, encoding and byte order mark."""
 
     keeps_source = False
 
     def __init__(self, path: Path) -> None:
-        self.text = read_text(path)
-        with open_bytes(path) as stream:
-            first = stream.readline().decode()
-        self._mark, self._end = "\ufeff" * first.startswith("\ufeff"), "\r\n" if first.endswith("\r\n") else "\n"
+        text, self._encoding = read_text(path)
+        self._mark = "\ufeff" * path.read_bytes().startswith("\ufeff".encode(self._encoding))
+        self._end = first[0] if (first := re.search(r"\r?\n", text) or re.search(r"\r", text)) else "\n"
+        self.text = text.replace("\r\n", "\n").replace(self._end, "\n")
         self._spans: dict[Passage, tuple[int, int]] = {}
         self._position, self._line = 0, 1
 
@@ -38,4 +39,4 @@ class SpannedFile(SourceFile):
             text, original = translations[passage].text, self.text[start:end]
             pieces += [self.text[position:start], original if text == passage.text else self.laid_out(text, original)]
             position = end
-        return "".join([*pieces, self.text[position:]]).replace("\n", self._end).encode()
+        return "".join([*pieces, self.text[position:]]).replace("\n", self._end).encode(self._encoding)
