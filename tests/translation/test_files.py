@@ -50,7 +50,11 @@ msgstr ""
 def capitals(job):
     def translated(text):
         flags = [Flag("omission", 0, len(text), "a part is missing")] * ("empty" in text)
-        return Translation(re.sub(r"<[^>]*>|%(?:\(\w+\))?[\d$]*\w|&\w+;|(\w)", lambda m: m[0].upper() if m[1] else m[0], text), [], flags)
+        return Translation(
+            re.sub(r"<[^>]*>|%(?:\(\w+\))?[\d$]*\w|&\w+;|(\w)", lambda m: m[0].upper() if m[1] else m[0], text),
+            [],
+            flags,
+        )
 
     return [translated(text) for text in job.texts]
 
@@ -208,6 +212,13 @@ def test_t5_fills_a_catalogue_in_place(command):
     plural, kept, quoted, _ = polib.pofile(result)
     assert plural.msgstr_plural[1] == "Sie haben %d neue Nachrichten." and kept.msgstr == "Fenster zu."
     assert re.fullmatch(r"Die Datei .%s. ist leer\.\n", quoted.msgstr)
+
+
+def test_t5_reads_codes_for_variables_as_words(command):
+    source = '<x id="1" equiv-text="{{ user }}"/> has <ph id="2">%d</ph> new messages.'
+    content = XLIFF.format("", encoding="UTF-8").replace('Press <g id="1">Save</g> &amp; wait<x id="2"/>.', source)
+    expected = '><x id="1" equiv-text="{{ user }}"/> hat <ph id="2">%d</ph> neue Nachrichten.</target>'
+    assert expected in command("a.xlf", content, "b.xlf")
 
 
 def test_t5_translates_a_page_between_its_tags(command):

@@ -117,7 +117,7 @@ def _inline(element: Element) -> str:
         if name in _CODES:
             # A <sub> is text within a code, such as a picture's caption or a footnote.
             captions = "".join(f" {_inline(sub)} " for sub in child)
-            parts.append(f"\0{captions or ' ' * _separates_words(child) or _placeholder(child)}\0")
+            parts.append(f"\0{captions or ' ' * _separates_words(child) or variable_of(child)}\0")
         elif name == "cp":
             parts.append(_code_point(child.get("hex", "")))
         elif child.get("mtype") != "x-sdl-deleted":
@@ -131,7 +131,7 @@ def _separates_words(code: Element) -> bool:
     return bool(kinds & _GAP_TYPES or _GAP_CODE.fullmatch(_native(code)))
 
 
-def _placeholder(code: Element) -> str:
+def variable_of(code: Element) -> str:
     """Returns the variable that a code stands for, such as `%d`, and nothing for formatting."""
     native = _native(code).strip()
     # RTF's codes and entities look like variables.

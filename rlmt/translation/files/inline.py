@@ -5,7 +5,7 @@ import re
 
 from lxml import etree
 
-from rlmt.data.formats.markup import XML, Element, inherited, name_of
+from rlmt.data.formats.markup import XML, Element, inherited, name_of, variable_of
 from rlmt.data.formats.xliff import PHRASE_TAG
 
 _TAG = re.compile(r"<(/?)inline(\d+)(/?)>")
@@ -36,17 +36,24 @@ def _is_container(code: Code) -> bool:
 
 
 class InlineText:
-    """A source's `text`. Each pair of codes is `<inline0>…</inline0>` in it, and any other code `<inline1/>`."""
+    """A source's `text`. Each pair of codes is `<inline0>…</inline0>` in it, and any other code `<inline1/>`.
+
+    A code that stands for a variable is that variable, such as `%d`, so that the model sees a number or a name there.
+    """
 
     def __init__(self, source: Element, has_phrase_tags: bool) -> None:
         self._has_phrase_tags = has_phrase_tags
         self._codes: list[list[Code]] = []
+        self._variables: list[tuple[str, int]] = []
         self.text = self._read(source)
         if inherited(source, f"{XML}space") != "preserve":
             self.text = _WRAP.sub(" ", self.text)
 
     def fill(self, target: Element, translation: str) -> None:
         """Puts the translation into an empty element, with copies of the source's codes."""
+        # The longest first, as `{n}` is also part of `{{n}}`.
+        for variable, number in sorted(self._variables, key=lambda each: -len(each[0])):
+            translation = translation.replace(variable, f"<inline{number}/>", 1)
         parents, position = [target], 0
         for tag in _TAG.finditer(translation):
             if int(tag[2]) >= len(self._codes):
@@ -79,6 +86,10 @@ class InlineText:
             self._codes.append([code])
             if _opens(code):
                 opened.append((number, len(parts)))
+            elif not isinstance(code, str) and name_of(code) in ("x", "ph") and (variable := variable_of(code)):
+                self._variables.append((variable, number))
+                parts.append(variable)
+                return
             is_paired = _is_container(code)
             parts.append(f"<inline{number}>{self._read(code)}</inline{number}>" if is_paired else f"<inline{number}/>")
 
