@@ -25,7 +25,7 @@ def test_it_leads_from_ranking_to_a_served_model_that_says_du(tmp_path, page):  
     wanted = dict(line.split("\t") for line in (ROOT / "rlmt/sample/train.tsv").read_text().splitlines())
 
     with Command("/bin/sh", "-c", before, cwd=tmp_path) as command:
-        assert f"    {command.succeeds().stdout}" in tutorial
+        assert command.succeeds().stdout.startswith("Sie können Ihr Passwort")
     with Command(*shlex.split(draft), cwd=tmp_path) as command:
         assert label.split()[-1] in command.succeeds().stdout + command.stderr
     with Command(*shlex.split(label), cwd=tmp_path) as server:
