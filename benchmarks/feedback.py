@@ -7,11 +7,11 @@ import argparse
 import json
 import random
 import re
-import resource
 import shlex
 import shutil
 import subprocess
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
@@ -142,7 +142,7 @@ class Study:
         return [f"{informal_share(self.test_rows, texts):.1f}% informal", f"{score:.1f}", *self._costs(model)]
 
     def _costs(self, model: str) -> list[str]:
-        """The news BLEU; the news lines that say "du" though the source has no "you"; the training's CPU time."""
+        """The news BLEU; the news lines that say "du" though the source has no "you"; the training's seconds."""
         sources, references = self.news
         texts, before = self._translate(model, sources), bleu(self._translate(MODEL, sources), references)
         invented = sum(
@@ -185,13 +185,13 @@ def _all_but_the_reward_model(run: str) -> Callable[[str, list[str]], set[str]]:
 
 
 def _timed(folder: Path, words: Sequence[str]) -> None:
-    """Runs rlmt, and notes the CPU time of all its processes beside the run's folder."""
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    """Runs rlmt, and notes how long it took beside the run's folder."""
+    start = time.monotonic()
     try:
         subprocess.run([sys.executable, "-m", "rlmt", *words], stdout=sys.stderr, check=True)
     finally:
         with Path(f"{folder}.seconds").open("a") as file:
-            print(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, file=file)
+            print(time.monotonic() - start, file=file)
 
 
 ARMS: dict[str, Callable[[Study, str], list[str]]] = {
@@ -215,7 +215,7 @@ def main() -> None:
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     arguments = parser.parse_args()
     study = Study(arguments.data, arguments.output)
-    print('| Arm | Learned | BLEU | News BLEU | "du" invented | CPU seconds |\n' + "|---" * 6 + "|")
+    print('| Arm | Learned | BLEU | News BLEU | "du" invented | Seconds |\n' + "|---" * 6 + "|")
     for name in arguments.arms:
         print(f"| {' | '.join([name, *ARMS[name](study, name)])} |", flush=True)
 

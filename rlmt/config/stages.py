@@ -41,6 +41,9 @@ class Tuning(Training):
     max_drift: float = Field(default=25, ge=0, le=100)
     """Selection by a reward or by agreement refuses a model whose translations have moved this many chrF points from
     the base model's, where no feedback or reference asks for it."""
+    base_share: float = Field(default=0.5, ge=0, lt=1)
+    """Where feedback selects, the selected weights are blended with this share of the base model's, if they then
+    follow it as well. That undoes most of the harm to other text."""
     add_feedback: bool = True
     """Add the sources of the run's rankings and corrections to `data.train`, with what people wrote as references."""
     dev_share: float = Field(default=0.1, ge=0, le=0.5)

@@ -66,6 +66,7 @@ class Loop:
                 if validates and done < stage.steps and selector.is_satisfied():
                     progress.note(f"{folder.name}: ends after step {done}, as dev leaves nothing to gain")
                     break
+        selector.finish()
         folder.finish({"steps": done, **selector.result()})
 
     def _step(self, step: int) -> Metrics:

@@ -21,7 +21,10 @@ from rlmt.preferences.records import digest
 from rlmt.training.folder import StageFolder, read_selection
 from rlmt.training.protocols import Metrics
 from rlmt.training.rollouts import Rollouts
-from rlmt.training.selector import Competitor, Selector
+from rlmt.training.selector import Competitor, Selector, shown
+
+# Of a reward's gain, what a blend must keep. Less accepts more blends, and some that have half forgotten the feedback.
+_KEPT_GAIN = 0.8
 
 
 class PolicySelector(Selector):
@@ -34,11 +37,12 @@ class PolicySelector(Selector):
         progress: Progress,
         last_step: int,
         average_last: int = 1,
+        base_share: float = 0,
     ) -> None:
         """At `last_step`, the mean of the weights at the last `average_last` validations competes too."""
         super().__init__(folder, dev.metric, progress)
         self._base, self._dev, self._rollouts = base, dev, rollouts
-        self._last_step, self._average_last = last_step, average_last
+        self._last_step, self._average_last, self._base_share = last_step, average_last, base_share
 
     def evaluate(self, step: int) -> Competitor:
         weights = self._rollouts.weights()
@@ -57,6 +61,27 @@ class PolicySelector(Selector):
                 is_better = self.objection(current.scores, start) or self._beats(mean.scores, current.scores)
                 return mean if is_better and not self.objection(mean.scores, start) else current
         return current
+
+    def finish(self) -> None:
+        """Blends the selected weights with the base model's (Wortsman et al. 2022), if the feedback is still followed.
+
+        Tuning on a little feedback moves the weights much further than the feedback needs, which harms other text.
+        """
+        selection, metric = self.result(), self._metric
+        start, selected = selection["start"], selection["dev"]
+        if not (self._base_share and selection["step"] and "agreement" in selected):
+            return
+        weights = _saved_weights(self._base.at(self._folder.model))
+        blend = self._competitor(_blended(weights, self._base, self._base_share))
+        wins = (
+            blend.scores["agreement"] >= selected["agreement"]
+            and blend.scores[metric] - start[metric] >= _KEPT_GAIN * (selected[metric] - start[metric])
+            and not self.objection(blend.scores, start)
+        )
+        verdict = "kept" if wins else "not kept"
+        self._progress.note(f"{self._folder.name}: blended with the base model: {shown(blend.scores)} ({verdict})")
+        if wins:
+            self._keep(selection["step"], blend, start)
 
     def objection(self, scores: Metrics, base_scores: Metrics) -> str | None:
         return self._dev.objection(scores, base_scores)
@@ -105,6 +130,18 @@ class PolicySelector(Selector):
 def _saved_weights(card: Card) -> Weights:
     stored = dict(map_model(card).named_parameters())
     return saved_adapters(card.folder) or LazyWeights(stored, lambda name: stored[name].detach().float())
+
+
+def _blended(weights: Weights, base: Card, share: float) -> Weights:
+    """Moves weights this share of the way back to the base model's. Adapters are scaled down."""
+    stored = dict(map_model(base).named_parameters())
+
+    def fetch(name: str) -> torch.Tensor:
+        if name.endswith((UP, DOWN)):
+            return weights[name] * (1 - share * name.endswith(UP))
+        return weights[name].lerp(stored[name].detach().float(), share)
+
+    return LazyWeights(weights, fetch)
 
 
 def _keep_recent(folder: Path, step: int, weights: Weights, count: int) -> list[Weights]:

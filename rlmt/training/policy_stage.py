@@ -56,9 +56,8 @@ class PolicyStage(Stage):
         fetch(self.examples.folder)
         self.rollouts = Rollouts(trainer, workers, self.seed)
         dev = replace(self.dev, reward=workers.metric, base_translations=[])
-        return PolicySelector(
-            self.folder, self.base, dev, self.rollouts, workers.progress, self.steps, self.settings.average_last
-        )
+        blending = self.settings.average_last, self.settings.base_share
+        return PolicySelector(self.folder, self.base, dev, self.rollouts, workers.progress, self.steps, *blending)
 
     def batch(self, step: int) -> list[Example]:
         return self.examples.take(self.batches[step])

@@ -19,6 +19,10 @@ class Competitor(NamedTuple):
     """Writes the model into a folder."""
 
 
+def shown(scores: Metrics) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {value:.2f}" for name, value in scores.items())
+
+
 class Selector(ABC):
     """Keeps the competitor with the highest `metric` in the stage's model folder. A tie goes to the earlier one."""
 
@@ -45,14 +49,16 @@ class Selector(ABC):
         """Says whether further steps could not show a better model."""
         return False
 
+    def finish(self) -> None:  # noqa: B027
+        """Has a last look at the selected model, once training has ended."""
+
     def validate(self, step: int) -> Metrics:
         """Has the trainer's weights compete, and returns their scores."""
         competitor, best = self.evaluate(step), read_selection(self._folder.model) if step else None
         objection = self.objection(competitor.scores, best["start"]) if best else None
         wins = best is None or (not objection and self._beats(competitor.scores, best["dev"]))
-        shown = ", ".join(f"{name.replace('_', ' ')} {value:.2f}" for name, value in competitor.scores.items())
         verdict = f" (refused: {objection})" if objection else " (best)" if wins and step else ""
-        self._progress.note(f"{self._folder.name}: dev at step {step}: {shown}{verdict}")
+        self._progress.note(f"{self._folder.name}: dev at step {step}: {shown(competitor.scores)}{verdict}")
         if wins:
             self._keep(step, competitor, best["start"] if best else competitor.scores)
         return competitor.scores

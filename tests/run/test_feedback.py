@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from safetensors.torch import load_file
 
 from rlmt.cli.main import main
 from rlmt.common.errors import UserError
@@ -19,7 +20,7 @@ from rlmt.run.config_file import load_config
 from rlmt.training.metrics import read_metrics
 from rlmt.translation.translator import Translator
 from tests.tiny import WORDS
-from tests.toy import run_stage, script_dev_scores, steps_logged, toy_stage, train
+from tests.toy import largest_difference, run_stage, script_dev_scores, steps_logged, toy_stage, train
 
 # The feedback wants another translation of one source word.
 SOURCE, USUAL, HOUSE = WORDS[0], WORDS[10], WORDS[30]
@@ -100,6 +101,22 @@ def test_preferences_and_source_text_alone_change_the_model(project):
 
 def test_dpo_learns_the_chosen_texts_without_a_reward(project):
     assert_learned(train("stages=[preferences, dpo]", "dpo.relative_rate=0.05")[0])
+
+
+@pytest.mark.parametrize("lora", ["null", "{}"])
+def test_a_blend_with_the_base_model_is_kept_only_if_it_follows_the_feedback(project, able_model, lora):
+    def tuned(share):
+        keys = f"dpo.base_share={share}", f"dpo.lora={lora}", f"output=share-{share}"
+        _, shown = train("stages=[preferences, dpo]", "dpo.relative_rate=0.05", *keys)
+        return load_file(f"share-{share}/model/model.safetensors"), shown
+
+    base, (whole, _), (blend, kept), (refused, shown) = (
+        load_file(able_model / "model.safetensors"),
+        *map(tuned, (0, 0.05, 0.99)),
+    )
+    assert "(kept)" in kept and "(not kept)" in shown
+    assert largest_difference(whole, base) > 0.01 and largest_difference(refused, whole) == 0
+    assert largest_difference(blend, {name: 0.05 * base[name] + 0.95 * whole[name] for name in whole}) < 1e-5
 
 
 def test_sft_learns_the_chosen_texts_and_is_refused_for_forgetting_the_rest(project):
