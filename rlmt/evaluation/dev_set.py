@@ -28,7 +28,7 @@ _STEP, _LOWEST, _HIGHEST = 0.4, -0.25, 3.05
 _LEAST_GAIN = 0.05
 # Of held-out rankings, and of corrections, a validation translates at most so many. More would select more surely.
 _MOST_JUDGED = 100
-# Percentages of dev. Tighter limits would refuse sound models over a sentence or two.
+# Percentages of dev. Tighter limits would refuse sound models by chance. One sentence never refuses any.
 _MOST_NEW_FAULTS, _MOST_OVERUSE = 3, 10
 
 
@@ -45,6 +45,8 @@ class DevSet:
     reward: Reward | None = None
     """What `metric` names, if it is a reward."""
     base_translations: list[str] = field(default_factory=list)
+    _unconcerned: int = field(default=0, init=False)
+    """How many of dev's sources the feedback does not concern."""
 
     @property
     def is_plain(self) -> bool:
@@ -76,7 +78,7 @@ class DevSet:
             return None
         if scores["drift"] > self.max_drift:
             return f"its drift is above max_drift, {self.max_drift:g}"
-        if scores["overuse"] > _MOST_OVERUSE:
+        if scores["overuse"] > max(_MOST_OVERUSE, 100 / max(1, self._unconcerned)):
             return f"it puts the feedback's words into {scores['overuse']:.0f}% of the sentences on other topics"
         return None
 
@@ -100,6 +102,7 @@ class DevSet:
         if dev.has_references or judged:
             scores |= self._overlap(*((dev, on_dev) if dev.has_references else (asked, on_judged)), card)
         drift = Drift.of(dev.sources, self.base_translations, on_dev, scope, card.languages.target)
+        self._unconcerned = drift.segments
         faults = 100 * fmean(map(bool, find_faults(dev, card.languages, on_dev)))
         return scores | {"faults": faults, "drift": drift.value, "overuse": drift.overuse}
 

@@ -14,8 +14,11 @@ from rlmt.cli.main import main
 from rlmt.common.errors import UserError
 from rlmt.config.search import Search
 from rlmt.data.corpus import Corpus
+from rlmt.evaluation.dev_set import DevSet
 from rlmt.evaluation.report import Report
 from rlmt.models.card import open_model
+from rlmt.preferences.feedback import Feedback
+from rlmt.preferences.scope import Scope
 from rlmt.run.config_file import load_config
 from rlmt.training.metrics import read_metrics
 from rlmt.translation.translator import Translator
@@ -212,3 +215,15 @@ def test_a_metric_that_cannot_be_had_is_refused(project, keys, message):
     reward_of_house_words()
     with pytest.raises(UserError, match=message):
         train(*keys)
+
+
+@pytest.mark.parametrize(("changed", "is_refused"), [(1, False), (2, True)])
+def test_one_sentence_of_a_small_dev_set_refuses_no_model(able_model, monkeypatch, changed, is_refused):
+    sources = [f"The house number {n} is small." for n in range(8)]
+    before = [f"Das Haus Nummer {n} ist klein." for n in range(8)]
+    outputs = iter([before, [text.replace("Das", "Dein") for text in before[:changed]] + before[changed:]])
+    monkeypatch.setattr("rlmt.evaluation.dev_set.translate_corpus", lambda *_: next(outputs))
+    feedback = Feedback([], [], Scope(("your",), frozenset(["Ihr"]), frozenset(["Dein"])))
+    dev = DevSet(Corpus.from_texts("dev", sources, [[]] * 8), "agreement", False, feedback)
+    base, tuned = (dev.score(open_model(able_model), None, None) for _ in range(2))
+    assert bool(dev.objection(tuned, base)) == is_refused
