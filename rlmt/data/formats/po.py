@@ -97,7 +97,8 @@ def header_of(messages: list[Message]) -> dict[str, str]:
 
 def read_messages(path: Path, reading: Reading) -> Iterator[Message]:
     """Yields the entries that are not obsolete, the header too."""
-    message, keyword, flags, number = Message(), "", {}, 0
+    message, keyword, number = Message(), "", 0
+    flags: dict[int, list[str]] = {}
     for number, line in enumerate(map(str.strip, read_lines(path, charset_of(path))), 1):
         if re.match(r"#~\s*msgid\s", line):
             reading.skip("obsolete", number)

@@ -40,7 +40,8 @@ class Markdown(SpannedFile):
     def _add_lines(self, content: str, position: int, stop: int) -> int:
         """Finds a block's content among the marks of its containers, adds its passages, and returns where it ends."""
         lines = content[mark.end() if (mark := _LEADING_MARK.match(content)) else 0 :].split("\n")
-        start, wrapped = position, []
+        start = position
+        wrapped: list[str] = []
         for number, line in enumerate(lines, 1):
             # A table's cells come without the backslash before a bar.
             words = re.escape(line.strip().removesuffix("\\")).replace(r"\|", r"\\?\|")
