@@ -1,4 +1,6 @@
-PYTHON ?= python3
+PYTHON ?= python3.14
+# For a peer of the benchmarks whose pins have no build for a newer one.
+OLD_PYTHON ?= python3.12
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
@@ -18,15 +20,15 @@ test-slow: .venv/dev.installed
 test-cluster: .venv/dev.installed
 	$(BIN)/pytest -m cluster
 
-# It uses $(PYTHON) as it is, since `make setup` might replace a torch that suits the GPU.
+# It uses python3 as it is, since `make setup` might replace a torch that suits the GPU.
 test-gpu: test-cuda
-	$(PYTHON) -m rlmt check --family t5
-	$(PYTHON) -m rlmt check --family llama
+	python3 -m rlmt check --family t5
+	python3 -m rlmt check --family llama
 
 # Needs only torch, transformers and pytest.
 test-cuda:
-	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'no GPU'"
-	$(PYTHON) -m pytest tests/decoding tests/models/test_scoring.py tests/losses
+	python3 -c "import torch; assert torch.cuda.is_available(), 'no GPU'"
+	python3 -m pytest tests/decoding tests/models/test_scoring.py tests/losses
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -38,8 +40,8 @@ bench: .venv/dev.installed comet .venv-comet .venv-trl
 	$(BIN)/python benchmarks/table.py $(RLMT_DATA)/wmt-en-de
 
 bench-gpu:
-	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'no GPU'"
-	PYTHONPATH=. $(PYTHON) benchmarks/shapes.py
+	python3 -c "import torch; assert torch.cuda.is_available(), 'no GPU'"
+	PYTHONPATH=. python3 benchmarks/shapes.py
 
 # unbabel-comet pins libraries far older than ours, and works without those pins.
 comet: .venv/rlmt.installed
@@ -58,14 +60,17 @@ comet: .venv/rlmt.installed
 	$(PIP) --compile --editable '.[dev]'
 	touch $@
 
-# COMET with its own pins: what the tests and benchmarks compare against.
+# COMET on the transformers and torchmetrics that it pins: what the tests and benchmarks compare against.
+# Its pins of numpy and protobuf have no build for Python 3.14.
 .venv-comet:
 	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet torch==2.13.0 unbabel-comet==2.2.7 'setuptools<81'
+	$@/bin/pip install --quiet $$(grep ^torch== constraints.txt) 'transformers<5' 'torchmetrics<0.11' 'setuptools<81' \
+		entmax pandas protobuf pytorch-lightning scipy sentencepiece
+	$@/bin/pip install --quiet --no-deps unbabel-comet==2.2.7
 
 # The last TRL with PPO for encoder-decoders, and the last transformers with diverse beam search.
 .venv-trl:
-	$(PYTHON) -m venv $@
+	$(OLD_PYTHON) -m venv $@
 	$@/bin/pip install --quiet torch==2.13.0 trl==0.11.4 transformers==4.45.2 datasets==3.0.1 pyarrow==17.0.0 sacrebleu rich
 
 # A community CPU build of vLLM, for the tests only, on top of .venv. Users install the `vllm` extra.

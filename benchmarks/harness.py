@@ -10,14 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any, TypeVar
+from typing import Any
 
 ROOT = Path(__file__).parents[1]
 MODEL = "google-t5/t5-small"
 OLD_PYTHON = ROOT / ".venv-trl/bin/python"
 HEADER = "| Work | Peer | rlmt | Peer's rate | rlmt's rate | Ratio | Target |\n" + "|---" * 7 + "|"
-
-Setting = TypeVar("Setting")
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ def in_turns(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> dict[s
     return {name: Timing(median(run[name].seconds for run in runs), runs[-1][name].result) for name in contenders}
 
 
-def fastest(settings: Iterable[Setting], work: Callable[[Setting], Any]) -> Setting:
+def fastest[Setting](settings: Iterable[Setting], work: Callable[[Setting], Any]) -> Setting:
     """`settings` are in order of size, and the search ends once one is clearly slower than the best."""
     seconds: dict[Setting, float] = {}
     for setting in settings:

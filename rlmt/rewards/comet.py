@@ -1,5 +1,6 @@
 """Scores with unbabel-comet's models, and encodes each distinct text only once. No other module imports COMET."""
 
+import functools
 import logging
 import warnings
 from collections import Counter
@@ -39,6 +40,8 @@ def _adapt_encoder(encoder: Any) -> None:
 
 
 def _load(weights: Path) -> Any:
+    # COMET builds its cache's keys with a private class that Python 3.14 has dropped.
+    vars(functools).setdefault("_HashedSeq", tuple)
     # Importing COMET would turn on every library's INFO messages, unless the root logger has a handler.
     logging.root.addHandler(placeholder := logging.NullHandler())
     try:

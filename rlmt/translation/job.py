@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from rlmt.config.search import Search
 from rlmt.decoding.request import Hypothesis
@@ -22,7 +22,6 @@ from rlmt.translation.segmenting import Segmenter
 if TYPE_CHECKING:
     from rlmt.translation.translator import Candidate
 
-_Decoded = TypeVar("_Decoded", bound=Hypothesis)
 Candidates = Callable[[Sequence[str], Search], Sequence[Sequence["Candidate"]]]
 """Decodes sentences as `Translator.candidates` does, in this process or on rollout actors."""
 
@@ -65,11 +64,11 @@ class Job:
         self.waiting.extend(Attempt(each, search) for each in sorted(lengths, key=lambda each: -lengths[each]))
         self.sentences = self.open_sentences = len(lengths)
 
-    def check(
+    def check[Decoded: Hypothesis](
         self,
         attempt: Attempt,
-        decoded: Sequence[_Decoded],
-        render: Callable[[str, _Decoded], "Candidate"],
+        decoded: Sequence[Decoded],
+        render: Callable[[str, Decoded], "Candidate"],
         keep_all: bool = False,
     ) -> bool:
         """Takes an attempt's output, and returns whether its sentence needs no more. Any retry is then waiting."""

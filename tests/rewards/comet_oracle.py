@@ -1,5 +1,6 @@
 """Runs in COMET's own environment: builds checkpoints on a folder's encoder/, and scores its samples.json."""
 
+import functools
 import json
 import sys
 from pathlib import Path
@@ -7,8 +8,11 @@ from pathlib import Path
 import pytorch_lightning
 import torch
 import yaml
-from comet import load_from_checkpoint
-from comet.models import RankingMetric, ReferencelessRegression, RegressionMetric, UnifiedMetric, XCOMETMetric
+
+# COMET imports this private class, which Python 3.14 has dropped.
+functools._HashedSeq = tuple
+from comet import load_from_checkpoint  # noqa: E402
+from comet.models import RankingMetric, ReferencelessRegression, RegressionMetric, UnifiedMetric, XCOMETMetric  # noqa: E402
 
 HEAD = {"hidden_sizes": [16]}
 KINDS = {
