@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from rlmt.common.hardware import (
 from rlmt.data.batching import even_parts
 from rlmt.models.types import Weights
 from rlmt.models.weights import LazyWeights
-from rlmt.training.protocols import Item, Metrics, Result, Update
+from rlmt.training.protocols import Metrics, Update
 from rlmt.training.stage import Stage
 
 
@@ -61,7 +61,9 @@ class DeepSpeedTrainer:
     def update(self, update: Update, learning_rate: float) -> Metrics:
         return self._on_all_ranks(self._update, update, learning_rate)
 
-    def map(self, items: Sequence[Item], work: Callable[[Any, Sequence[Item]], Sequence[Result]]) -> list[Result]:
+    def map[Item: Sized, Result](
+        self, items: Sequence[Item], work: Callable[[Any, Sequence[Item]], Sequence[Result]]
+    ) -> list[Result]:
         return self._on_all_ranks(self._map, items, work)
 
     def weights(self) -> Weights:
@@ -104,7 +106,9 @@ class DeepSpeedTrainer:
         return totals
 
     @torch.no_grad()
-    def _map(self, items: Sequence[Item], work: Callable[[Any, Sequence[Item]], Sequence[Result]]) -> list[Result]:
+    def _map[Item: Sized, Result](
+        self, items: Sequence[Item], work: Callable[[Any, Sequence[Item]], Sequence[Result]]
+    ) -> list[Result]:
         self._engine.eval()
         results: list[Result] = []
         for batch, counts in self._micro_batches(items):
@@ -119,7 +123,7 @@ class DeepSpeedTrainer:
     def _save(self, folder: Path) -> None:
         save_checkpoint(self.module, self._optimizer, self.updates, folder)
 
-    def _micro_batches(self, items: Sequence[Item]) -> Iterator[tuple[Sequence[Item], bool]]:
+    def _micro_batches[Item: Sized](self, items: Sequence[Item]) -> Iterator[tuple[Sequence[Item], bool]]:
         """Yields this rank's batches, and whether each counts: ranks hang unless all run equally many."""
         sizes = [item.size for item in items]
         shares = even_parts(sizes, self._ranks)
@@ -129,7 +133,7 @@ class DeepSpeedTrainer:
             batch = items[mine][part]
             yield batch or [items[sizes.index(min(sizes))]], bool(batch)
 
-    def _on_all_ranks(self, method: Callable[..., Result], *arguments: Any) -> Result:
+    def _on_all_ranks[Result](self, method: Callable[..., Result], *arguments: Any) -> Result:
         self._broadcast((method.__name__, arguments))
         return method(*arguments)
 
@@ -139,7 +143,7 @@ class DeepSpeedTrainer:
             distributed.broadcast_object_list(values)
         return values[0]
 
-    def _gather(self, value: Result) -> list[Result]:
+    def _gather[Result](self, value: Result) -> list[Result]:
         """Ends a call on all ranks, with each one's result."""
         if self._frees_memory:
             torch.cuda.empty_cache()

@@ -23,8 +23,9 @@ from rlmt.rewards.base import TextGroup
 from rlmt.rewards.build import build_reward
 
 COMET_PEER = """
-import json, sys, time, pytorch_lightning, torch, yaml
+import functools, json, sys, time, pytorch_lightning, torch, yaml
 from pathlib import Path
+functools._HashedSeq = tuple  # Python 3.14 has dropped it.
 from comet.models import RegressionMetric
 
 folder = Path(sys.argv[1])

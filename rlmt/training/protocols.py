@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -25,10 +25,6 @@ class Sized(Protocol):
     @property
     def size(self) -> int:
         """The item's tokens, by which work is shared among ranks and micro-batches."""
-
-
-Item = TypeVar("Item", bound=Sized)
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -87,7 +83,9 @@ class Trainer(Protocol):
     def update(self, update: Update, learning_rate: float) -> Metrics:
         """Takes one optimizer step on `Stage.loss`, and returns its terms and the gradient's norm."""
 
-    def map(self, items: Sequence[Item], work: Callable[[Any, Sequence[Item]], Sequence[Result]]) -> list[Result]:
+    def map[Item: Sized, Result](
+        self, items: Sequence[Item], work: Callable[[Any, Sequence[Item]], Sequence[Result]]
+    ) -> list[Result]:
         """Gives one result per item, from `work(model, micro_batch)` without gradients. `work` must pickle."""
 
     def weights(self) -> Weights:
