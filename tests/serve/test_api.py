@@ -81,7 +81,7 @@ def test_deep_translator(server):
 
 
 def test_deepl(server):
-    client = deepl.Translator("unused", server_url=server.url)
+    client = deepl.DeepLClient("unused", server_url=server.url)
     plain, marked = client.translate_text([HOUSE, f"<p>{HOUSE}</p>"], target_lang="DE", tag_handling="html")
     assert (plain.text, plain.detected_source_lang, plain.billed_characters) == (HAUS, "EN", len(HOUSE))
     assert marked.text == f"<p>{HAUS}</p>"
@@ -94,7 +94,7 @@ def test_deepl(server):
 
 
 def test_deepls_ignored_tags_and_line_breaks(server):
-    client = deepl.Translator("unused", server_url=server.url)
+    client = deepl.DeepLClient("unused", server_url=server.url)
     options = {"target_lang": "DE", "tag_handling": "xml", "ignore_tags": ["x", "name"]}
     kept = client.translate_text("We are reading <name>The Old House</name> today.", **options).text
     assert "<name>The Old House</name>" in kept and "heute" in kept.lower()

@@ -28,16 +28,16 @@ def test_omegats_zh_finds_traditional_chinese(url):
 
 
 def test_deepls_nb_finds_norwegian(url):
-    assert deepl.Translator("unused", server_url=url).translate_text("Hello", target_lang="NB").text == "en-no"
+    assert deepl.DeepLClient("unused", server_url=url).translate_text("Hello", target_lang="NB").text == "en-no"
 
 
 def test_deepls_usage_has_no_limit_to_reach(url):
-    usage = deepl.Translator("unused", server_url=url).get_usage()
+    usage = deepl.DeepLClient("unused", server_url=url).get_usage()
     assert usage.character.valid and not usage.any_limit_reached
 
 
 def test_the_detected_language_chooses_the_model(url):
-    client = deepl.Translator("unused", server_url=url)
+    client = deepl.DeepLClient("unused", server_url=url)
     for text, source in (("The shop closes at six.", "en"), ("Le magasin ferme à six heures.", "fr")):
         result = client.translate_text(text, target_lang="DE")
         assert (result.text, result.detected_source_lang) == (f"{source}-de", source.upper())
