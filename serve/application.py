@@ -107,7 +107,8 @@ def application(models: list[OpenedModel], threads: int | None = None, allow_una
             max_queued_requests=_WAITING_REQUESTS,
         )
         handle = deployment.bind(model, threads, cluster.gpu)
-        routes.append(Route(model.card.languages, handle, takes_suggestions=model.feedback is not None))
+        glossaries = {name: len(glossary.entries) for name, glossary in model.glossaries.items()}
+        routes.append(Route(model.card.languages, handle, model.feedback is not None, glossaries))
     # The gateway takes more than the models do, so that a refusal comes in the caller's own format.
     capacity = len(models) * (_WAITING_REQUESTS + _REQUESTS_PER_REPLICA * autoscaling["max_replicas"])
     return ingress("gateway", 2 * capacity).bind(build_app, routes, key_digest())

@@ -1,4 +1,4 @@
-"""`rlmt preferences` imports, exports and summarises a run's preferences, and lists and removes corrections."""
+"""`rlmt preferences` imports, exports and summarises a run's preferences, and reviews its corrections."""
 
 import argparse
 import json
@@ -16,14 +16,15 @@ from rlmt.preferences.exchange import Record, open_preferences, pair_lines, scor
 from rlmt.preferences.queue import Queue
 from rlmt.preferences.records import Kind
 
-_OPERANDS = {"import": "a FILE", "remove": "the ID of a correction, as `list` prints it"}
+_ID = "the ID of a correction, as `list` prints it"
+_OPERANDS = {"import": "a FILE", "accept": _ID, "remove": _ID}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=("summary", "import", "export", "list", "remove"))
+    parser.add_argument("action", choices=("summary", "import", "export", "list", "accept", "remove"))
     parser.add_argument("folder", metavar="RUN", type=Path, help="a run folder, or a preference database")
     parser.add_argument(
-        "operands", metavar="FILE|ID", nargs="*", help="import: files, or earlier runs; remove: ids from `list`"
+        "operands", metavar="FILE|ID", nargs="*", help="import: files, or earlier runs; else ids from `list`"
     )
     parser.add_argument(
         "--by",
@@ -44,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(f"`{action}` takes nothing after RUN: it prints to standard output")
     if action == "import":
         _import(arguments)
-    elif action != "remove" and not _has_database(folder) and (languages := _languages_of_run(folder)):
+    elif action not in _OPERANDS and not _has_database(folder) and (languages := _languages_of_run(folder)):
         _print([f"languages: {languages}", "no preferences yet"] if action == "summary" else [])
     elif action == "summary":
         _print(_summary(PreferenceDatabase(folder)))
@@ -53,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
     elif action == "list":
         _print(map(_listed, PreferenceDatabase(folder).post_edits()))
     else:
-        _remove(PreferenceDatabase(folder), arguments.operands)
+        _review(PreferenceDatabase(folder), arguments.operands, accepts=action == "accept")
 
 
 def _print(lines: Iterable[str]) -> None:
@@ -119,12 +120,15 @@ def _listed(edit: PostEdit) -> str:
     return "\t".join([edit.id, *texts])
 
 
-def _remove(database: PreferenceDatabase, ids: list[str]) -> None:
+def _review(database: PreferenceDatabase, ids: list[str], accepts: bool) -> None:
+    """Removes corrections. Accepting puts them back as the owner's own."""
     stored = {edit.id: edit for edit in database.post_edits()}
     if unknown := [key for key in ids if key not in stored]:
-        raise UserError(f"{database.path} has no correction {unknown[0]}, so nothing was removed: see `list`")
-    database.withdraw(stored[key] for key in ids)
-    _print(f"removed {_listed(stored[key])}" for key in dict.fromkeys(ids))
+        raise UserError(f"{database.path} has no correction {unknown[0]}, so nothing was changed: see `list`")
+    edits = [stored[key] for key in dict.fromkeys(ids)]
+    accepted = [replace(edit, origin=Origin("person", "accepted")) for edit in edits if accepts]
+    database.add_post_edits(accepted, restore=True, replacing=edits)
+    _print(f"{'accepted' if accepts else 'removed'} {_listed(edit)}" for edit in accepted or edits)
 
 
 def _summary(database: PreferenceDatabase) -> list[str]:

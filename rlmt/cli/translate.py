@@ -34,6 +34,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add_language_options(parser)
     parser.add_argument("--beam", type=int, metavar="N", help="beams per sentence; 1 is greedy (default: the model's)")
     parser.add_argument("--int8", action="store_true", help="multiply in 8 bits on a CPU: faster, slightly less exact")
+    for option, meaning in {"glossary": "terms to use: a table or TBX", "memory": "approved translations"}.items():
+        parser.add_argument(f"--{option}", action="append", default=[], metavar="FILE", help=f"{meaning}; repeatable")
     parser.add_argument(
         "--rerank",
         metavar="REWARD",
@@ -42,7 +44,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 
 def served_model(name: str, arguments: argparse.Namespace, **more: Any) -> ServedModel:
-    options = {option: getattr(arguments, option) for option in ("source", "target", "beam", "int8", "rerank")}
+    names = "source", "target", "beam", "int8", "rerank", "glossary", "memory"
+    options = {option: getattr(arguments, option) for option in names}
     try:
         return ServedModel(model=name, **options, **more)
     except ValidationError as error:
@@ -161,3 +164,5 @@ def _translate_lines(
         for number, translation in enumerate(translations, first):
             for flag in translation.flags:
                 _warn(f"line {number}, column {flag.start + 1}", flag)
+            for part in translation.approved:
+                print(f"line {number}, column {part.start + 1}: approved in {part.origin}", file=sys.stderr)

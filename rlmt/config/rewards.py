@@ -44,6 +44,7 @@ REWARDS = {
     "reward_model": RewardEntry(
         "rlmt.rewards.reward_model_folder:reward_model_factory", takes_argument=True, is_neural=True
     ),
+    "glossary": RewardEntry("rlmt.rewards.glossary:glossary_factory", takes_argument=True),
     "llm": RewardEntry("rlmt.rewards.llm:llm_factory", settings="judge"),
 }
 
@@ -63,7 +64,8 @@ class RewardSpec(Section):
     """Written as a name (`chrf`), or as names with weights (`{bleu: 1, comet: 2, guards: false}`)."""
 
     mix: dict[str, PositiveFloat] = Field({"bleu": 1.0, "chrf": 1.0}, min_length=1)
-    """Names with weights: `bleu`, `chrf`, `comet[:MODEL]`, `reward_model[:MODEL]`, `llm` or `MODULE:FUNCTION`."""
+    """Names with weights: `bleu`, `chrf`, `comet[:MODEL]`, `reward_model[:MODEL]`, `glossary[:FILE]`, `llm` or
+    `MODULE:FUNCTION`."""
     guards: tuple[Guard, ...] = get_args(Guard)
     """The kinds of broken output that score below every fair translation; `false` for none."""
     judge: Judge | None = None

@@ -37,6 +37,9 @@ class Reading:
     languages: set[str] = field(default_factory=set)
     file: str = ""
     """Of several, the one that is being read."""
+    context: str = ""
+    date: str = ""
+    """The `msgctxt` of the row that was read last, and when it was changed, where its format tells."""
     _first_files: dict[str, str] = field(default_factory=dict)
 
     def skip(self, reason: str, line: int, count: int = 1) -> None:

@@ -33,6 +33,7 @@ _READERS = {
         "records:read_json": ".jsonl .ndjson .json",
         "records:read_parquet": ".parquet",
         "spreadsheet:read": ".xlsx .xlsm",
+        "tbx:read": ".tbx",
         "tmx:read": ".tmx",
         "xliff:read": ".xlf .xliff .sdlxliff .mqxliff .mxliff",
         "po:read": ".po .pot",
@@ -51,7 +52,7 @@ def read_corpus(spec: str, languages: LanguagePair) -> Corpus:
     """Reads a file, a folder, a glob, the stem of aligned files, a sacreBLEU test set or hf:NAME[:CONFIG[:SPLIT]]."""
     reading = Reading()
     try:
-        rows = _rows(spec, languages, reading)
+        rows = read_rows(spec, languages, reading)
         # The file has no name and ends with its mapping, so even a killed process leaves nothing behind.
         with tempfile.TemporaryFile() as file:
             path = Path(f"/dev/fd/{file.fileno()}")
@@ -68,7 +69,8 @@ def read_corpus(spec: str, languages: LanguagePair) -> Corpus:
     return Corpus(spec, store, np.arange(len(store)), reading)
 
 
-def _rows(spec: str, languages: LanguagePair, reading: Reading) -> Rows:
+def read_rows(spec: str, languages: LanguagePair, reading: Reading) -> Rows:
+    """Yields a corpus's rows as they are read, blank ones too."""
     if spec.startswith("hf:"):
         return records.read_hub(spec, languages, reading)
     local = fetch_corpus(spec) if is_remote(spec) else spec
@@ -97,7 +99,7 @@ def _files_in(path: Path) -> list[Path]:
 def _rows_of_files(paths: Sequence[Path], languages: LanguagePair, reading: Reading) -> Rows:
     layout, count = "", 0
     for path in paths:
-        reading.file, reading.layout = str(path), ""
+        reading.file, reading.layout, reading.context, reading.date = str(path), "", "", ""
         try:
             yield from _file_rows(path, languages, reading)
             layout, count = layout or reading.layout, count + 1

@@ -14,7 +14,7 @@ from rlmt.decoding.strategy import Strategy, reordered
 from rlmt.decoding.vocabulary import top_tokens
 from rlmt.models.types import Specials
 
-_DEAD = -torch.inf
+DEAD = -torch.inf
 # A base LLM has hundreds of end tokens. Making room for more costs time, and saves only beams that rank below them all.
 _MOST_ENDS = 8
 
@@ -34,7 +34,7 @@ class BeamSearch(Strategy):
         self.tokens, self.logprobs = self.tokens.repeat(1, 2, 1), self.logprobs.repeat(1, 2, 1)
         self.live = self.parents % self._width == 0
         self.scores = torch.zeros(self.live.shape, device=device)
-        self.final_scores = torch.full_like(self.scores, _DEAD)
+        self.final_scores = torch.full_like(self.scores, DEAD)
 
     def prefixes(self, request: int) -> dict[int, tuple[int, ...]]:
         """Returns the tokens of each live beam, by its index."""
@@ -54,7 +54,7 @@ class BeamSearch(Strategy):
 
         # The hypotheses that end now compete with those that ended before.
         old_scores, old_lengths = self._by_group(self.final_scores), self._by_group(self.final_lengths)
-        new_scores = torch.where(ending, scores / normaliser, _DEAD)[..., :width]
+        new_scores = torch.where(ending, scores / normaliser, DEAD)[..., :width]
         final_scores, kept = torch.cat([old_scores, new_scores], -1).sort(dim=-1, descending=True, stable=True)
         final_scores, kept = final_scores[..., :width], kept[..., :width]
         final_lengths = torch.cat([old_lengths, length.expand_as(old_lengths)], -1).gather(-1, kept)
@@ -62,7 +62,7 @@ class BeamSearch(Strategy):
         final_rows = torch.cat([old_rows, count + beams[..., :width]], -1).gather(-1, kept)
 
         going_on = ending.byte().argsort(dim=-1, stable=True)[..., :width]
-        parents, scores = beams.gather(-1, going_on), torch.where(ending, _DEAD, scores).gather(-1, going_on)
+        parents, scores = beams.gather(-1, going_on), torch.where(ending, DEAD, scores).gather(-1, going_on)
         # As in transformers, a group stops once its best live beam, ended now, would not make its list.
         hopeful = scores.amax(-1, keepdim=True) / normaliser > final_scores[..., -1:]
 
@@ -78,9 +78,9 @@ class BeamSearch(Strategy):
         self.newest.copy_(tokens[:, count:])
         self.parents.copy_(parents.flatten(1))
         self.scores.copy_(scores.flatten(1))
-        self.live.copy_((hopeful & (scores > _DEAD)).flatten(1))
+        self.live.copy_((hopeful & (scores > DEAD)).flatten(1))
         self.final_scores.copy_(final_scores.flatten(1))
-        self.final_lengths.copy_((final_lengths * (final_scores > _DEAD)).flatten(1))
+        self.final_lengths.copy_((final_lengths * (final_scores > DEAD)).flatten(1))
 
     def _by_group(self, values: Tensor) -> Tensor:
         return values.view(len(values), self._groups, -1)
@@ -88,26 +88,30 @@ class BeamSearch(Strategy):
     def _propose(self, top_logprobs: Tensor, top_ids: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Returns the best continuations' beams, tokens, log-probs and scores, as [requests, groups, proposals]."""
         for token in self.specials.banned:
-            top_logprobs = top_logprobs.masked_fill(top_ids == token, _DEAD)
+            top_logprobs = top_logprobs.masked_fill(top_ids == token, DEAD)
         tokens, logprobs = top_ids[rows], top_logprobs[rows]
-        scores = torch.where(self.live[..., None], self.scores[..., None] + logprobs, _DEAD)
+        scores = torch.where(self.live[..., None], self.scores[..., None] + logprobs, DEAD)
         tokens, logprobs, scores = map(self._by_group, (tokens, logprobs, scores))
 
         ranks: list[Tensor] = []
         taken: list[Tensor] = []
-        choosable = tokens.masked_fill(scores == _DEAD, -1)
+        choosable = tokens.masked_fill(scores == DEAD, -1)
         for own_tokens, own_scores, choices in zip(
             *(each.unbind(1) for each in (tokens, scores, choosable)), strict=True
         ):
             if taken:
                 repeats = (own_tokens[..., None] == torch.cat(taken, -1)[:, None]).sum(-1)
                 own_scores = own_scores.sub(repeats, alpha=self.search.diversity)
-            ranks.append(own_scores.argsort(dim=-1, descending=True, stable=True)[:, : self._proposals])
+            ranks.append(self._ranked(own_tokens, own_scores)[:, : self._proposals])
             taken.append(choices.gather(-1, ranks[-1][:, : self._width]))
         best = torch.stack(ranks, 1)
         first_beams = torch.arange(0, self.search.candidates, self._width, device=rows.device)[:, None]
         beams = first_beams + best // top_ids.shape[1]
         return beams, tokens.gather(-1, best), logprobs.gather(-1, best), scores.gather(-1, best)
+
+    def _ranked(self, tokens: Tensor, scores: Tensor) -> Tensor:
+        """Orders a group's continuations, [requests, beams x shortlist], by their claim to a place."""
+        return scores.argsort(dim=-1, descending=True, stable=True)
 
     def _in_order(self, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
         if self._groups == 1:

@@ -8,6 +8,7 @@ import torch
 
 from rlmt.decoding.beam import BeamSearch
 from rlmt.decoding.cache import TOKENS_PER_ROW, Cache, Prefill
+from rlmt.decoding.constrained import ConstrainedBeamSearch
 from rlmt.decoding.dense import DenseCache
 from rlmt.decoding.engine import Engine
 from rlmt.decoding.request import Request
@@ -66,7 +67,8 @@ class Decoder(Engine):
         with model.in_int8(int8):
             while self._waiting and self._waiting[0].search.int8 == int8 and (requests := self._take()):
                 prefill = Prefill.of(model, requests)
-                strategy = Sampling if requests[0].search.method == "sample" else BeamSearch
+                beams = ConstrainedBeamSearch if requests[0].terms else BeamSearch
+                strategy = Sampling if requests[0].search.method == "sample" else beams
                 cache.admit(strategy(requests, model.family.specials, model.device), prefill)
             return cache.decode()
 

@@ -18,6 +18,8 @@ class Request:
     max_tokens: int
     seed: tuple[int, ...] = (0,)
     """With a sample's index, this alone decides its draws, whatever else is in the batch."""
+    terms: Sequence[Sequence[Sequence[int]]] = ()
+    """What a translation must hold: each term's forms, as tokens. All requests of a search have some, or none."""
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,11 @@ class Codec:
         target_ids = [[*ids, framing.specials.ends[0]] for ids in encoded]
         return self._encode_masked([source.text for source in masked]), target_ids
 
+    def encode_words(self, texts: Sequence[str]) -> list[list[int]]:
+        """Encodes pieces of a target as they stand after a space."""
+        before, *encoded = self._ids("text_target", ["a", *(f"a {text}" for text in texts)])
+        return [ids[len(before) :] for ids in encoded]
+
     def decode(self, outputs: Sequence[Sequence[int]]) -> list[str]:
         """Returns the model's own words, with whatever was masked still masked, and no unknown token."""
         # Not every tokenizer marks the end of a turn as special.

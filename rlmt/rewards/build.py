@@ -49,7 +49,7 @@ def check_reward(spec: RewardSpec, languages: LanguagePair, has_references: bool
         if _factory(name, spec, languages).needs_references and not has_references:
             raise UserError(
                 f"the reward '{name}' needs reference translations; source text alone is enough for "
-                "reward_model, llm, a reference-free COMET model, or a function without a `references` parameter"
+                "reward_model, glossary, llm, a reference-free COMET model, or a function without `references`"
             )
 
 

@@ -15,7 +15,7 @@ from pydantic import (
 
 from rlmt.common.languages import LanguagePair
 from rlmt.common.section import Section
-from rlmt.config.data import DataConfig
+from rlmt.config.data import Corpora, DataConfig
 from rlmt.config.resources import Resources
 from rlmt.config.rewards import RewardSpec
 from rlmt.config.scratch import Scratch
@@ -56,6 +56,10 @@ class RunConfig(Section):
     """How the model decodes, on dev and afterwards. Unset: as the base model, with a length penalty tuned on dev."""
     comet: str | None = None
     """A COMET model whose scores the report adds."""
+    glossary: str | None = None
+    """Terms that the run's model is saved with, and that the reward `glossary` asks for: a table or TBX."""
+    memory: Corpora = Field(default=[])
+    """Approved translations that the run's model is saved with: corpora, or runs with corrections."""
     resources: Resources = Resources()
     """Where and how it runs."""
 

@@ -17,12 +17,15 @@ from rlmt.common.errors import UserError
 from rlmt.common.files import atomic_file, atomic_folder, check_format, write_text
 from rlmt.common.remote import address, fetch, local_path, store
 from rlmt.common.remote_lock import remote_lock
+from rlmt.data.glossary import save_glossary
 from rlmt.data.splits import Splits
 from rlmt.models.card import Card
 from rlmt.models.generation import save_decoding
 from rlmt.run.config import RunConfig
 from rlmt.stages.registry import STAGES
+from rlmt.text.terms import Glossary
 from rlmt.training.folder import SELECTION_FILE, StageFolder
+from rlmt.translation.memory import Memory
 
 FORMAT = 2
 _LIBRARIES = ("torch", "transformers", "ray", "deepspeed", "sacrebleu")
@@ -120,7 +123,7 @@ class RunFolder:
             )
             write_text(self.dev, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines))
 
-    def keep_model(self, card: Card) -> None:
+    def keep_model(self, card: Card, glossary: Glossary | None = None, memory: Memory | None = None) -> None:
         """Makes a stage's model the run's. Weights are linked where they can be, and so take no more room."""
         with atomic_folder(self.model) as partial:
             for file in card.folder.iterdir():
@@ -131,6 +134,10 @@ class RunFolder:
                 if file.name != SELECTION_FILE and not (partial / file.name).exists():
                     (shutil.copytree if file.is_dir() else shutil.copyfile)(file, partial / file.name)
             save_decoding(card, partial)
+            if glossary:
+                save_glossary(glossary, partial)
+            if memory:
+                memory.save(partial)
         (self.model / SELECTION_FILE).unlink(missing_ok=True)
 
 

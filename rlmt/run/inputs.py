@@ -34,13 +34,20 @@ from rlmt.stages.registry import STAGES
 def stage_rewards(config: RunConfig) -> dict[str, RewardSpec]:
     """Gives each stage's reward with absolute paths, as workers do not start in the user's folder."""
     cache = RunFolder(config.output).cache
-    return {name: needs.reward.anchored(Path.cwd(), cache) for name, needs in config.needs.items() if needs.reward}
+    return {name: _anchored(needs.reward, config, cache) for name, needs in config.needs.items() if needs.reward}
+
+
+def _anchored(reward: RewardSpec, config: RunConfig, cache: Path | None = None) -> RewardSpec:
+    """A bare `glossary` stands for the run's."""
+    own = {"glossary": f"glossary:{config.glossary}"} if config.glossary else {}
+    mix = {own.get(name, name): weight for name, weight in reward.mix.items()}
+    return reward.model_copy(update={"mix": mix}).anchored(Path.cwd(), cache)
 
 
 def selecting_rewards(config: RunConfig) -> dict[str, RewardSpec]:
     """Gives the rewards that select a stage's model and are not its own."""
     named = {name: settings.metric_reward for name, settings in config.tuning.items()}
-    return {name: reward.anchored(Path.cwd()) for name, reward in named.items() if reward}
+    return {name: _anchored(reward, config) for name, reward in named.items() if reward}
 
 
 def describe_stages(config: RunConfig) -> Iterator[str]:
@@ -72,7 +79,7 @@ def read_inputs(config: RunConfig, progress: Progress) -> Splits:
         if needs.references and not has_any:
             raise UserError(f"data.train has no reference translations, which the cross-entropy of {name} needs")
         if needs.reward:
-            check_reward(needs.reward.anchored(Path.cwd()), languages, has_any, has_reward_model)
+            check_reward(_anchored(needs.reward, config), languages, has_any, has_reward_model)
         if settings:
             _check_metric(config, name, splits.dev, has_reward_model)
         has_reward_model |= STAGES[name].gives == "reward_model"

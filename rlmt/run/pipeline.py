@@ -10,6 +10,7 @@ from typing import Any
 from rlmt.common.errors import UserError
 from rlmt.common.progress import Progress
 from rlmt.data.corpus import Corpus
+from rlmt.data.glossary import read_glossary
 from rlmt.data.keys import Keys
 from rlmt.evaluation.comparison import compare
 from rlmt.evaluation.dev_set import DevSet, as_scored
@@ -34,6 +35,7 @@ from rlmt.training.examples import Examples, tokenize
 from rlmt.training.metrics import read_metrics
 from rlmt.training.protocols import Metrics, Workers
 from rlmt.training.stage import StageContext
+from rlmt.translation.memory import Memory
 
 
 class Pipeline:
@@ -47,6 +49,8 @@ class Pipeline:
         with folder.locked():
             config = self._config = with_first_defaults(self._config, folder.first_format_stages())
             self._splits = read_inputs(config, self._progress)
+            self._glossary = read_glossary(config.glossary, config.languages) if config.glossary else None
+            self._memory = Memory(config.memory, config.languages) if config.memory else None
             reconcile(folder, config, self._splits.fingerprints, lambda name: self._stage(name).steps)
             if report := self._earlier_report():
                 self._progress.note("this run has finished earlier")
@@ -163,7 +167,7 @@ class Pipeline:
             if "length_penalty" in scores:
                 length_penalty = {"value": scores["length_penalty"], "base": base.search.length_penalty}
                 length_penalty |= {"metric": last["metric"], "dev": scores[last["metric"]]}
-            self._folder.keep_model(selected)
+            self._folder.keep_model(selected, self._glossary, self._memory)
             rankings = self._folder.stage(self._translators[-1]).rankings
             feedback = self._feedback(self._translators[-1], rankings)
             asked = Following.corpus(feedback, splits.dev) if feedback else None

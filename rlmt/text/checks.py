@@ -15,6 +15,7 @@ from rlmt.text.numbers import NumberCheck
 from rlmt.text.untranslated import LanguageCheck
 
 Fault = Literal[
+    "missing_term",
     "placeholder",
     "lost_letters",
     "wrong_number",
@@ -30,6 +31,7 @@ Fault = Literal[
     "unreadable",
 ]
 FAULTS: dict[Fault, str] = {
+    "missing_term": "a term of the glossary is missing",
     "placeholder": "a tag or placeholder is missing, doubled or out of place",
     "lost_letters": "a word has lost letters",
     "wrong_number": "a number or a currency differs from the source's",
@@ -44,7 +46,7 @@ FAULTS: dict[Fault, str] = {
     "empty": "the model wrote nothing, so the sentence is untranslated",
     "unreadable": "the model cannot read these words, so they are untranslated",
 }
-"""Each kind's message, mildest first. Only a tokenizer can tell what is `unreadable`, so `Checks` never says so."""
+"""Each kind's message, mildest first. `Checks` lacks the tokenizer for `unreadable`, and the glossary."""
 
 _WORST_FIRST = tuple(reversed(FAULTS))
 _CLOSERS = " \t\r\n\xa0\u202f\u200b\"'“”‘’„«»‹›)]）」』》】*_"

@@ -1,6 +1,6 @@
 """Holds a text's sentences with their candidate translations, and joins them in the text's own layout."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from rlmt.common.languages import LanguagePair
@@ -31,6 +31,8 @@ class Sentence:
     """The translations, best first. With none, the source stays as it is."""
     faults: list[Fault] = field(default_factory=list)
     """What is wrong with them, worst first."""
+    origin: str | None = None
+    """Where its translation was approved, if the model did not make it."""
     _checked: dict[str, list[Fault]] = field(default_factory=dict, init=False)
     _has_invented: bool = field(default=False, init=False)
 
@@ -64,6 +66,7 @@ class Choice:
 
     message: Message
     variants: list["Document"]
+    origin: None = None
 
     @property
     def faults(self) -> list[Fault]:
@@ -89,10 +92,20 @@ class Flag:
 
 
 @dataclass(frozen=True)
+class Approved:
+    """A stretch of the source whose translation comes from the memory."""
+
+    start: int
+    end: int
+    origin: str
+
+
+@dataclass(frozen=True)
 class Translation:
     text: str
     alternatives: list[str]
     flags: list[Flag]
+    approved: Sequence[Approved] = ()
 
 
 @dataclass
@@ -100,6 +113,8 @@ class Document:
     source: str
     languages: LanguagePair
     is_html: bool = False
+    context: str = ""
+    """What tells it from the same text with another meaning, as gettext's `msgctxt` does."""
     sentences: list[tuple[int, int, Sentence | Choice]] = field(default_factory=list)
     """Each sentence with its start and end in the source."""
     attributes: dict[str, "Document"] = field(default_factory=dict)
@@ -114,7 +129,8 @@ class Document:
         """Joins the sentences. Alternative n takes the n-th candidate of each sentence that has so many."""
         texts = (self.text(rank) for rank in range(max(1, min(self.choices, alternatives + 1))))
         best, *others = dict.fromkeys(text.replace(IGNORING, "") for text in texts)
-        return Translation(best, others, list(self.flags()))
+        approved = [Approved(start, end, each.origin) for start, end, each in self._in_users_text() if each.origin]
+        return Translation(best, others, list(self.flags()), approved)
 
     def text(self, rank: int = 0) -> str:
         pieces, position = [], 0
@@ -126,13 +142,17 @@ class Document:
         text = "".join([*pieces, self.source[position:]])
         return change_attributes(text, self._attribute) if self.attributes else text
 
-    def flags(self) -> Iterator[Flag]:
+    def _in_users_text(self) -> Iterator[tuple[int, int, Sentence | Choice]]:
+        """Yields the sentences with places that do not count what `mark_ignored` has added."""
         added = position = 0
         for start, end, sentence in self.sentences:
-            # Places count in the user's text, without what `mark_ignored` has added.
             before = added + len(IGNORING) * self.source.count(IGNORING, position, start)
             added, position = before + len(IGNORING) * self.source.count(IGNORING, start, end), end
-            yield from (Flag(fault, start - before, end - added, FAULTS[fault]) for fault in sentence.faults)
+            yield start - before, end - added, sentence
+
+    def flags(self) -> Iterator[Flag]:
+        for start, end, sentence in self._in_users_text():
+            yield from (Flag(fault, start, end, FAULTS[fault]) for fault in sentence.faults)
         in_attributes = worst_first(flag.fault for each in self.attributes.values() for flag in each.flags())
         length = len(self.source) - len(IGNORING) * self.source.count(IGNORING)
         yield from (Flag(fault, 0, length, f"in an attribute, {FAULTS[fault]}") for fault in in_attributes)

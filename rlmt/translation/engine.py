@@ -10,6 +10,7 @@ from rlmt.config.search import Search
 from rlmt.decoding.engine import Engine
 from rlmt.decoding.request import Hypothesis, Request
 from rlmt.text.document import Sentence, Translation
+from rlmt.text.terms import Glossary
 from rlmt.translation.job import Job
 from rlmt.translation.reranking import Reranker
 from rlmt.translation.retries import Attempt
@@ -48,6 +49,7 @@ class _Lane:
         # The decoder groups only neighbours that are searched alike.
         for search, alike in attempts.items():
             requests = translator.requests([attempt.source for _, attempt in alike], search)
+            requests = list(map(translator.with_terms, requests, [attempt.terms for _, attempt in alike]))
             self.running.update(zip(requests, alike, strict=True))
             self.decoder.add(sorted(requests, key=lambda request: -len(request.source)))
 
@@ -70,6 +72,8 @@ class TextTranslator:
         card = model.card
         self._translator = translator = translator or Translator(card)
         self._codec, self._search = translator.codec, card.search
+        self._memory, self._glossaries = model.memory, model.glossaries
+        self._all_terms = Glossary(entry for each in model.glossaries.values() for entry in each.entries.items())
         self._reranker = Reranker(model.rerank, card.languages, model.reward_model) if model.rerank else None
         self._short, self._long = _Lane(translator.decoder), _Lane(translator.decoder.sibling())
         self._seconds_owed_to_short = 0.0
@@ -81,7 +85,8 @@ class TextTranslator:
     def add(self, job: Job) -> None:
         lane = self._short if sum(map(len, job.texts)) <= _LONGEST_SHORT_JOB_IN_CHARACTERS else self._long
         lane.jobs[job] = None
-        lane.preparing[job] = job.prepare(self._codec, self._search)
+        glossary = self._glossaries[job.glossary] if job.glossary else self._all_terms
+        lane.preparing[job] = job.prepare(self._codec, self._search, glossary, self._memory)
 
     def cancel(self, job: Job) -> None:
         self._short.drop(job)

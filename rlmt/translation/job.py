@@ -7,6 +7,7 @@ continuous batch for the command line and the server, and `translate_texts` in w
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,9 @@ from rlmt.models.codec import Codec
 from rlmt.text.checks import Checks, Fault
 from rlmt.text.document import Document, Sentence, Translation, worst_first
 from rlmt.text.html_text import escape_words, mark_ignored
-from rlmt.translation.retries import Attempt, next_attempt, wants_halves
+from rlmt.text.terms import NO_GLOSSARY, Glossary
+from rlmt.translation.memory import Memory
+from rlmt.translation.retries import Attempt, next_attempt, wants_halves, with_terms
 from rlmt.translation.segmenting import Segmenter
 
 if TYPE_CHECKING:
@@ -37,6 +40,10 @@ class Job:
     """The names of elements whose content stays as it is."""
     joins_lines: bool = False
     """Whether a line break in plain text is a space, as it is in HTML."""
+    contexts: Sequence[str] = ()
+    """Each text's context, for the memory."""
+    glossary: str | None = None
+    """The name of the one glossary to use. Unset: all that the model has."""
     documents: list[Document] = field(default_factory=list)
     waiting: deque[Attempt] = field(default_factory=deque)
     """The caller takes these, decodes them, and passes each to `check`."""
@@ -44,13 +51,18 @@ class Job:
     """How many distinct sentences go to the model."""
     open_sentences: int = 0
 
-    def prepare(self, codec: Codec, search: Search) -> Iterator[None]:
+    def prepare(
+        self, codec: Codec, search: Search, glossary: Glossary = NO_GLOSSARY, memory: Memory | None = None
+    ) -> Iterator[None]:
         """Segments the texts and fills `waiting`. It yields after each sentence, so that other jobs can go on."""
-        self._codec, self._segmenter = codec, Segmenter(codec, self.joins_lines)
+        self._codec, self._glossary, self._segmenter = codec, glossary, Segmenter(codec, self.joins_lines, memory)
         self._checks = Checks(codec.card.languages)
         self._divided: list[tuple[Sentence, Document]] = []
         sources = (mark_ignored(text, self.ignored_tags) for text in self.texts)
-        self.documents = [Document(source, codec.card.languages, self.is_html) for source in sources]
+        self.documents = [
+            Document(source, codec.card.languages, self.is_html, context)
+            for source, context in zip_longest(sources, self.contexts, fillvalue="")
+        ]
         self.waiting, self.sentences, self.open_sentences = deque(), 0, 0
         if self.alternatives >= search.candidates:
             search = with_beams(search, self.alternatives + 1)
@@ -99,15 +111,21 @@ class Job:
         source, text = attempt.sentence.source, attempt.read(candidate.text)
         text = escape_words(text, source) if attempt.sentence.is_html else text
         faults = self._checks.faults(source, text, candidate.finished)
+        faults += ["missing_term"] if self._glossary.missing(source, text) else []
         return text, faults if candidate.is_intact or "empty" in faults else worst_first([*faults, "placeholder"])
 
     def _retries(self, attempt: Attempt) -> list[Attempt]:
-        if wants_halves(attempt, self._tokens(attempt.sentence)):
-            halves, pieces = self._segmenter.divide(attempt.sentence)
+        sentence = attempt.sentence
+        if attempt.way == "terms":
+            return []
+        if wants_halves(attempt, self._tokens(sentence)):
+            halves, pieces = self._segmenter.divide(sentence)
             if pieces:
-                self._divided.append((attempt.sentence, halves))
+                self._divided.append((sentence, halves))
                 return [Attempt(piece, attempt.search) for piece in pieces]
-        return [retry] if (retry := next_attempt(attempt)) else []
+        if sentence.faults != ["missing_term"] and (retry := next_attempt(attempt)):
+            return [retry]
+        return [with_terms(attempt, self._glossary.terms(sentence.source))] if "missing_term" in sentence.faults else []
 
     def _tokens(self, sentence: Sentence) -> int:
         return len(self._codec.encode_sources([sentence.source])[0]) - self._codec.prompt_tokens

@@ -1,5 +1,6 @@
 """The other ways in which a sentence is decoded when all its candidates have a fault."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,12 +8,21 @@ import regex
 
 from rlmt.config.search import Search
 from rlmt.text.document import Sentence, is_invention
+from rlmt.text.terms import Term
 
 # A faulty sentence of this many tokens is tried again in halves. They lose context; little else mends a long one.
 _SHORTEST_TO_DIVIDE = 24
 # Slips in one word, which another sample may not make.
-_SLIPS = {"placeholder", "lost_letters", "wrong_number"}
+_SLIPS = {"missing_term", "placeholder", "lost_letters", "wrong_number"}
+# Beams of a search for terms. More find better places for them, and take longer.
+_TERM_BEAMS = 6
+# Above this, padding a translation pays, as it spreads an unlikely term's cost over more tokens. Below, words get lost.
+_TERM_LENGTH_PENALTY = 0.6
 _DASH = regex.compile(r"(?<=^(?:<[^<>]*+>)*)[-–—]\s*")
+
+
+class _TermSearch(Search):
+    """Equals no plain search, so that its requests are batched apart."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +31,9 @@ class Attempt:
 
     sentence: Sentence
     search: Search
-    way: Literal["plain", "dialogue", "samples"] = "plain"
+    way: Literal["plain", "dialogue", "samples", "terms"] = "plain"
+    terms: Sequence[Sequence[str]] = ()
+    """The forms of each term that the translation must hold."""
 
     @property
     def source(self) -> str:
@@ -35,7 +47,7 @@ class Attempt:
 
 def wants_halves(attempt: Attempt, tokens: int) -> bool:
     """Says whether a faulty attempt, at a sentence of so many tokens, is best followed by one at each half."""
-    is_slip = {"placeholder", "lost_letters"}.issuperset(attempt.sentence.faults)
+    is_slip = {"missing_term", "placeholder", "lost_letters"}.issuperset(attempt.sentence.faults)
     return attempt.way == "plain" and tokens >= _SHORTEST_TO_DIVIDE and not is_slip
 
 
@@ -48,6 +60,17 @@ def next_attempt(attempt: Attempt) -> Attempt | None:
     if attempt.way == "samples" or "copied" in faults or is_invention(faults):
         return None
     return Attempt(sentence, sampling(attempt.search), "samples")
+
+
+def with_terms(attempt: Attempt, terms: Sequence[Term]) -> Attempt:
+    """Gives an attempt that must have each term: as the best translation so far has it, or as the glossary does."""
+    best, forms = next(iter(attempt.sentence.candidates), ""), []
+    for term in terms:
+        own = [form for target in term.targets for form in (target, target[0].upper() + target[1:])]
+        forms.append(list(dict.fromkeys(filter(None, [term.found_in(best), *own]))))
+    kept = attempt.search.model_dump(include={"max_length_ratio", "int8"})
+    kept["length_penalty"] = min(attempt.search.length_penalty, _TERM_LENGTH_PENALTY)
+    return Attempt(attempt.sentence, _TermSearch(candidates=_TERM_BEAMS, **kept), "terms", forms)
 
 
 def sampling(search: Search) -> Search:

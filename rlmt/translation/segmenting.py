@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from rlmt.models.codec import Codec
 from rlmt.text.document import Choice, Document, Sentence
-from rlmt.text.html_text import read_entities, shown_attributes
+from rlmt.text.html_text import escape_words, read_entities, shown_attributes
 from rlmt.text.messages import find_messages
 from rlmt.text.patterns import PROTECTED, has_words
 from rlmt.text.sentences import halves, sentence_spans
+from rlmt.translation.memory import Memory
 
 # Longer sentences are divided. That loses context, but models trained on sentences begin to leave clauses out.
 _LONGEST_SENTENCE_IN_TOKENS, _LONGEST_SENTENCE_IN_WORDS = 160, 70
@@ -19,14 +20,16 @@ _MOST_VARIANTS = 18
 class Segmenter:
     """Fills in documents' sentences, with one `Sentence` for all that are alike."""
 
-    def __init__(self, codec: Codec, joins_lines: bool = False) -> None:
-        self._codec, self._joins_lines = codec, joins_lines
+    def __init__(self, codec: Codec, joins_lines: bool = False, memory: Memory | None = None) -> None:
+        self._codec, self._joins_lines, self._memory = codec, joins_lines, memory
         self._limit = min(_LONGEST_SENTENCE_IN_TOKENS, codec.max_tokens // 2)
         self._known: dict[tuple[str, bool], Sentence] = {}
 
     def segment(self, document: Document, variants: int = _MOST_VARIANTS) -> Iterator[Sentence | None]:
         """Yields for each sentence the sentence, or None if the model need not see it, or not again."""
         text, language, is_html = document.source, document.languages.source, document.is_html
+        if self._approve(document, len(text) - len(text.lstrip()), len(text.rstrip()), is_html):
+            return
         messages = deque(each for each in find_messages(text) if len(each.branches) <= variants)
         # Here a message looks like a word, so that its sentence stays whole.
         outline, position = [], 0
@@ -47,6 +50,8 @@ class Segmenter:
                 document.sentences.append((start, end, choice))
                 for variant in choice.variants:
                     yield from self.segment(variant, variants // max(2, len(sources)))
+            elif self._approve(document, start, end, is_html and not in_cdata):
+                yield None
             else:
                 yield self._add(document, start, end, is_html and not in_cdata)
         if is_html:
@@ -62,6 +67,16 @@ class Segmenter:
         self._known = {}
         pieces = [self._add(document, start, end, sentence.is_html) for start, end in spans if len(spans) > 1]
         return document, list(filter(None, pieces))
+
+    def _approve(self, document: Document, start: int, end: int, is_html: bool) -> bool:
+        """Gives this stretch the memory's translation, and says whether there is one."""
+        if not self._memory:
+            return False
+        source = read_entities(document.source[start:end]) if is_html else document.source[start:end]
+        if match := self._memory.find(source, document.context):
+            text = escape_words(match.text, source) if is_html else match.text
+            document.sentences.append((start, end, Sentence(source, is_html, [text], origin=match.origin)))
+        return bool(match)
 
     def _add(self, document: Document, start: int, end: int, is_html: bool) -> Sentence | None:
         source = read_entities(document.source[start:end]) if is_html else document.source[start:end]

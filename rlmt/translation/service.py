@@ -1,6 +1,7 @@
 """Checks and resolves the models that `rlmt translate` and the server are asked to run."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import Field, PositiveInt
@@ -9,10 +10,14 @@ from safetensors import SafetensorError, safe_open
 from rlmt.common.errors import UserError
 from rlmt.common.remote import address
 from rlmt.common.section import Section
+from rlmt.config.data import Corpora
 from rlmt.config.rewards import RewardSpec
-from rlmt.models.card import Card, open_model
+from rlmt.data.glossary import GLOSSARY_FILE, read_glossary, saved_glossary
+from rlmt.models.card import CARD_FILE, Card, open_model
 from rlmt.preferences import FILE_NAME, PreferenceDatabase
+from rlmt.text.terms import Glossary
 from rlmt.translation.job import with_beams
+from rlmt.translation.memory import MEMORY_FILE, Memory
 
 _CANDIDATES_TO_RERANK = 8  # More give the reward more choice; minimum Bayes risk costs their square.
 
@@ -26,6 +31,9 @@ class OpenedModel:
     rerank: RewardSpec | None = None
     reward_model: Path | None = None
     feedback: Path | None = None
+    glossaries: Mapping[str, Glossary] = field(default_factory=dict)
+    """By the names of their files."""
+    memory: Memory | None = None
 
 
 class ServedModel(Section):
@@ -43,6 +51,10 @@ class ServedModel(Section):
     """Chooses among the beams: `reward_model[:FOLDER]`, or minimum Bayes risk with `chrf` or `comet[:MODEL]`."""
     feedback: Path | None = None
     """The preference database that `/suggest` writes to. Unset: that of the run, if `model` is one."""
+    glossary: Corpora = Field(default=[])
+    """Glossaries, in place of the one that the model was saved with."""
+    memory: Corpora = Field(default=[])
+    """Corpora or runs with approved translations. The later are newer, and all are newer than the model's own."""
 
     def open(self) -> OpenedModel:
         """Checks all that can be checked without loading weights."""
@@ -61,7 +73,19 @@ class ServedModel(Section):
         feedback = run and run / FILE_NAME
         if self.feedback:
             feedback = PreferenceDatabase(self.feedback.expanduser(), card.languages).path
-        return OpenedModel(card, rerank, reward_model, feedback)
+        return OpenedModel(card, rerank, reward_model, feedback, *self._glossaries_and_memory(card))
+
+    def _glossaries_and_memory(self, card: Card) -> tuple[dict[str, Glossary], Memory | None]:
+        glossaries = {Path(spec).name: read_glossary(spec, card.languages) for spec in self.glossary}
+        if len(glossaries) < len(self.glossary):
+            raise UserError("two glossaries have one file name, by which callers tell them apart: rename one")
+        folder, saved = card.local_folder(), None
+        # What was saved is for the model's own languages.
+        if (folder / CARD_FILE).exists() and open_model(folder).languages == card.languages:
+            saved = folder / MEMORY_FILE if (folder / MEMORY_FILE).exists() else None
+            if not glossaries and (own := saved_glossary(folder)):
+                glossaries = {GLOSSARY_FILE: own}
+        return glossaries, Memory(self.memory, card.languages, saved) if self.memory or saved else None
 
 
 class Service(Section):

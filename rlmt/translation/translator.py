@@ -1,7 +1,7 @@
 """Decodes single sentences into candidate translations."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -83,6 +83,10 @@ class Translator:
         masked = [self.codec.masker.mask(sentence) for sentence in sentences]
         self._translate_phrases([phrase for each in masked for phrase in each.phrases])
         return self._requests(sentences, search, seeds)
+
+    def with_terms(self, request: Request, terms: Sequence[Sequence[str]]) -> Request:
+        """Gives a request whose translations must hold one form of each term."""
+        return replace(request, terms=list(map(self.codec.encode_words, terms))) if terms else request
 
     def render(self, sentence: str, hypotheses: Sequence[Hypothesis]) -> list[Candidate]:
         """Turns a sentence's hypotheses into text, and puts back all that the model did not see."""

@@ -1,5 +1,7 @@
 """DeepL's wire format."""
 
+import uuid
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 import langcodes
@@ -7,6 +9,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request
 from pydantic import BaseModel, Field
 
 from rlmt.common.languages import base_language
+from rlmt.text.document import Approved
 from rlmt.translation.job import Job
 from serve.api.parameters import Flags, Language, Parameters
 from serve.api.translating import translate_job
@@ -26,7 +29,7 @@ class Translate(Parameters):
     tag_handling: Literal["html", "xml"] | None = None
     ignore_tags: list[str] | str = Field("", description="Elements whose content stays as it is.")
     split_sentences: str | int | None = Field(None, description="With `nonewlines` or `0`, a line break is a space.")
-    glossary_id: str | None = Field(None, description="Not supported.")
+    glossary_id: str | None = Field(None, description="From `/v2/glossaries`. Unset: all glossaries apply.")
 
 
 class Languages(Parameters):
@@ -38,6 +41,7 @@ class Translation(BaseModel):
     detected_source_language: str
     billed_characters: int
     flags: Flags = []
+    approved: list[Approved] = Field([], exclude_if=lambda parts: not parts, description="What came from the memory.")
 
 
 class Translations(BaseModel):
@@ -57,16 +61,61 @@ class DeepLLanguage(BaseModel):
     supports_formality: bool = False
 
 
+class Glossary(BaseModel):
+    glossary_id: str
+    name: str
+    source_lang: str
+    target_lang: str
+    entry_count: int
+    ready: bool = True
+    creation_time: str = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+class Glossaries(BaseModel):
+    glossaries: list[Glossary]
+
+
+def _glossaries(request: Request) -> list[Glossary]:
+    return [
+        Glossary(
+            # It stays the same when the server restarts, or the file changes.
+            glossary_id=str(uuid.uuid5(uuid.NAMESPACE_URL, f"{route.languages}/{name}")),
+            name=name,
+            source_lang=route.languages.source,
+            target_lang=route.languages.target,
+            entry_count=count,
+        )
+        for route in request.app.state.routes
+        for name, count in route.glossaries.items()
+    ]
+
+
+def _glossary(request: Request, key: str) -> Glossary:
+    if found := next((each for each in _glossaries(request) if each.glossary_id == key), None):
+        return found
+    raise HTTPException(404, "No such glossary: /v2/glossaries lists those that the server was started with")
+
+
+@router.get("/glossaries", dependencies=[Depends(Parameters.read)])
+async def glossaries(request: Request) -> Glossaries:
+    return Glossaries(glossaries=_glossaries(request))
+
+
+@router.get("/glossaries/{glossary_id}", dependencies=[Depends(Parameters.read)])
+async def glossary(request: Request, glossary_id: str) -> Glossary:
+    return _glossary(request, glossary_id)
+
+
 @router.post("/translate", openapi_extra=Translate.in_body())
 async def translate(request: Request, asked: Annotated[Translate, Depends(Translate.read)]) -> Translations:
-    if asked.glossary_id:
-        raise HTTPException(400, "Glossaries are not supported")
+    glossary = _glossary(request, asked.glossary_id).name if asked.glossary_id else None
     ignored = asked.ignore_tags.split(",") if isinstance(asked.ignore_tags, str) else asked.ignore_tags
     job = Job(
         [asked.text] if isinstance(asked.text, str) else asked.text,
         is_html=asked.tag_handling is not None,
         ignored_tags=frozenset(filter(None, map(str.strip, ignored))),
         joins_lines=str(asked.split_sentences) in ("nonewlines", "0"),
+        glossary=glossary,
     )
     answers = await translate_job(request.app.state.routes, job, asked.source_lang, asked.target_lang)
     return Translations(
@@ -76,6 +125,7 @@ async def translate(request: Request, asked: Annotated[Translate, Depends(Transl
                 detected_source_language=base_language(asked.source_lang or answer.language).upper(),
                 billed_characters=len(text),
                 flags=answer.translation.flags,
+                approved=list(answer.translation.approved),
             )
             for text, answer in zip(job.texts, answers, strict=True)
         ]

@@ -6,7 +6,7 @@ import langcodes
 from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, BeforeValidator, Field, StringConstraints
 
-from rlmt.text.document import Flag
+from rlmt.text.document import Approved, Flag
 from rlmt.translation.job import Job
 from serve.api.models import find_route
 from serve.api.parameters import Language, Parameters
@@ -85,6 +85,7 @@ class Translated(BaseModel):
     alternatives: list[str] | list[list[str]] | None = None
     detectedLanguage: Detected | list[Detected] | None = None
     flags: list[Flag] | list[list[Flag]] | None = Field(None, description="Sentences that need a person's eye, if any.")
+    approved: list[Approved] | list[list[Approved]] | None = Field(None, description="What came from the memory.")
 
 
 class SupportedLanguage(BaseModel):
@@ -105,6 +106,8 @@ async def translate(request: Request, asked: Annotated[Translate, Depends(Transl
         fields["detectedLanguage"] = [Detected.of(answer.language, answer.probability) for answer in answers]
     if any(result.flags for result in results):
         fields["flags"] = [result.flags for result in results]
+    if any(result.approved for result in results):
+        fields["approved"] = [result.approved for result in results]
     return Translated(**{name: values[0] if isinstance(asked.q, str) else values for name, values in fields.items()})
 
 

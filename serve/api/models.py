@@ -1,8 +1,8 @@
 """Finds the model for a request's languages, and calls it through its deployment handle."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from fastapi import HTTPException
@@ -32,8 +32,12 @@ class Route:
     languages: LanguagePair
     handle: Any
     takes_suggestions: bool
+    glossaries: Mapping[str, int] = field(default_factory=dict)
+    """The number of terms in each, by its name."""
 
     async def translate(self, job: Job) -> list[Translation]:
+        if job.glossary and job.glossary not in self.glossaries:
+            raise HTTPException(400, f"The {self.languages} model has no such glossary")
         return await self._call("translate", job)
 
     async def suggest(self, job: Job, correction: str, shown: str | None, replacing: list[str]) -> list[PostEdit]:

@@ -62,6 +62,7 @@ def read_compiled(path: Path, languages: LanguagePair, reading: Reading) -> Rows
     for number, entry in enumerate(catalogue, 1):
         forms = {f"msgstr[{index}]": text for index, text in entry.msgstr_plural.items()}
         others = {"msgid_plural": entry.msgid_plural, **forms} if forms else {"msgstr": entry.msgstr}
+        others["msgctxt"] = entry.msgctxt or ""
         messages.append(Message({"msgid": entry.msgid, **others}, {"msgid": range(number, number + 1)}))
     return _pairs(path, messages, languages, reading)
 
@@ -80,6 +81,7 @@ def _pairs(path: Path, messages: list[Message], languages: LanguagePair, reading
         texts = message.texts
         if message.is_header:
             continue
+        reading.context = texts.get("msgctxt", "")
         pairs = [(texts["msgid"], texts.get("msgstr") or texts.get(f"msgstr[{singular}]", ""))]
         if "msgid_plural" in texts:
             pairs.append((texts["msgid_plural"], texts.get(f"msgstr[{plural}]", "")))

@@ -18,6 +18,8 @@ def read(path: Path, languages: LanguagePair, reading: Reading) -> Rows:
         chosen = choose(tuple([variant.get(f"{XML}lang") or variant.get("lang", "") for variant in variants]))
         if chosen:
             texts = [text_of(next(variants[index].iterchildren("{*}seg"), None)) for index in chosen]
+            dated = variants[chosen[1]], unit
+            reading.date = max(each.get("changedate") or each.get("creationdate", "") for each in dated)
             yield (unit.sourceline, *texts)
         else:
             reading.skip("without both languages", unit.sourceline)

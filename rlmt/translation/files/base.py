@@ -16,6 +16,7 @@ class Passage:
     line: int
     """Where it starts in the file."""
     is_html: bool = False
+    context: str = ""
 
 
 Translations = Mapping[Passage, Translation]
@@ -36,10 +37,13 @@ class SourceFile(ABC):
         translations: dict[Passage, Translation] = {}
         for is_html in (False, True):
             if alike := [passage for passage in self.passages if passage.is_html == is_html]:
-                translations.update(zip(alike, run(Job([passage.text for passage in alike], is_html)), strict=True))
+                job = Job([each.text for each in alike], is_html, contexts=[each.context for each in alike])
+                translations.update(zip(alike, run(job), strict=True))
         return {passage: translations[passage] for passage in self.passages}
 
 
 def notes(translations: Sequence[Translation]) -> list[str]:
     """Returns what a reviewer should know of these translations."""
-    return list(dict.fromkeys(f"{flag.fault}: {flag.message}" for each in translations for flag in each.flags))
+    flags = (f"{flag.fault}: {flag.message}" for each in translations for flag in each.flags)
+    origins = (f"approved in {part.origin}" for each in translations for part in each.approved)
+    return list(dict.fromkeys([*flags, *origins]))

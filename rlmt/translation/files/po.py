@@ -28,11 +28,11 @@ class Catalogue(SourceFile):
 
     def _gaps_in(self, message: Message) -> dict[str, Passage]:
         """Returns what to translate for each empty keyword. A model knows of one and of several, and no other forms."""
-        texts = message.texts
-        one = Passage(texts["msgid"], message.lines["msgid"].start)
+        texts, context = message.texts, message.texts.get("msgctxt", "")
+        one = Passage(texts["msgid"], message.lines["msgid"].start, context=context)
         sources = {"msgstr": one}
         if "msgid_plural" in texts:
-            several = Passage(texts["msgid_plural"], message.lines["msgid_plural"].start)
+            several = Passage(texts["msgid_plural"], message.lines["msgid_plural"].start, context=context)
             singular, plural = self._plural_forms
             sources = {f"msgstr[{form}]": one if form == singular != plural else several for form in range(self._forms)}
         return {keyword: passage for keyword, passage in sources.items() if not texts.get(keyword)}
