@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from rlmt.common.hardware import default_device
+from rlmt.common.hardware import default_device, uses_onednn
 
 # A larger batch keeps a GPU busier and takes more memory. A CPU is fastest with one that fits its cache.
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
@@ -20,11 +20,9 @@ def prepare_for_inference(model: nn.Module) -> torch.device:
     """Moves the model to the best device, which it returns, and freezes it."""
     device = default_device()
     model.eval().requires_grad_(False).to(device)
-    if device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        # torch gives float32 products to MKL, which runs at half of oneDNN's speed on AMD processors.
-        for layer in model.modules():
-            if isinstance(layer, nn.Linear):
-                layer.forward = partial(_onednn_linear, layer)  # type: ignore[method-assign]
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear) and uses_onednn(layer.weight.dtype, device):
+            layer.forward = partial(_onednn_linear, layer)  # type: ignore[method-assign]
     return device
 
 

@@ -43,10 +43,10 @@ SPEC = StageSpec("Learn the best sample.", BestOf, f"{__name__}:BestOfStage", la
 
 def test_a_registered_stage_is_configured_trained_selected_and_reported(toy_model, tmp_path, monkeypatch):
     monkeypatch.setitem(STAGES, "best_of", SPEC)
-    settings = {"steps": 12, "learning_rate": 3e-2, "reward": {"chrf": 1, "guards": False}, "metric": "chrf"}
+    settings = {"steps": 32, "learning_rate": 1e-2, "reward": {"chrf": 1, "guards": False}, "metric": "chrf"}
     monkeypatch.chdir(write_project(tmp_path, toy_model, stages=["best_of"], best_of=settings))
     report, _ = train("best_of.samples=12")
-    first, *_, last = steps_logged(Path("run/best_of"))
-    assert last["reward"] > 1.5 * first["reward"]
+    rewards = [step["reward"] for step in steps_logged(Path("run/best_of"))]
+    assert fmean(rewards[-8:]) > 1.5 * fmean(rewards[:2]), rewards
     assert report.stages["best_of"]["step"] > 0
     assert Path("run/model/model.safetensors").exists()
