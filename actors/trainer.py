@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from rlmt.common.hardware import (
 from rlmt.data.batching import even_parts
 from rlmt.models.types import Weights
 from rlmt.models.weights import LazyWeights
-from rlmt.training.protocols import Metrics, Update
+from rlmt.training.protocols import Metrics, Sized, Update
 from rlmt.training.stage import Stage
 
 

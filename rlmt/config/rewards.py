@@ -44,14 +44,21 @@ REWARDS = {
     "reward_model": RewardEntry(
         "rlmt.rewards.reward_model_folder:reward_model_factory", takes_argument=True, is_neural=True
     ),
-    "glossary": RewardEntry("rlmt.rewards.glossary:glossary_factory", takes_argument=True),
+    "glossary": RewardEntry("rlmt.rewards.glossary:glossary_factory", settings="terms"),
     "llm": RewardEntry("rlmt.rewards.llm:llm_factory", settings="judge"),
 }
 
 
+def entry_of(name: str) -> RewardEntry | None:
+    """Gives a built-in reward's entry. `glossary:check` and `llm:score` name functions in the user's modules."""
+    kind, _, argument = name.partition(":")
+    entry = REWARDS.get(kind)
+    return None if entry and entry.settings and argument else entry
+
+
 def _anchor(name: str, folder: Path) -> str:
     kind, _, argument = name.partition(":")
-    if kind in REWARDS:
+    if entry_of(name):
         path = folder / Path(argument).expanduser()
         return f"{kind}:{path.absolute()}" if argument and path.exists() else name
     path = folder / Path(kind).expanduser()
@@ -64,12 +71,14 @@ class RewardSpec(Section):
     """Written as a name (`chrf`), or as names with weights (`{bleu: 1, comet: 2, guards: false}`)."""
 
     mix: dict[str, PositiveFloat] = Field({"bleu": 1.0, "chrf": 1.0}, min_length=1)
-    """Names with weights: `bleu`, `chrf`, `comet[:MODEL]`, `reward_model[:MODEL]`, `glossary[:FILE]`, `llm` or
+    """Names with weights: `bleu`, `chrf`, `comet[:MODEL]`, `reward_model[:MODEL]`, `glossary`, `llm` or
     `MODULE:FUNCTION`."""
     guards: tuple[Guard, ...] = get_args(Guard)
     """The kinds of broken output that score below every fair translation; `false` for none."""
     judge: Judge | None = None
     """The LLM that scores for `llm`."""
+    terms: str | None = None
+    """The glossary for `glossary`. Unset: the run's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -93,9 +102,9 @@ class RewardSpec(Section):
         mix = {mix: 1.0} if isinstance(mix, str) else mix
         for name in map(str, mix if isinstance(mix, dict) else ()):
             kind, _, argument = name.partition(":")
-            if kind in REWARDS and argument and not REWARDS[kind].takes_argument:
+            if (entry := entry_of(name)) and argument and not entry.takes_argument:
                 raise ValueError(f"'{kind}' takes nothing after a colon; a weight is written {{{kind}: 0.5}}")
-            if kind not in REWARDS and not (kind and argument.isidentifier()):
+            if not entry and not (kind and argument.isidentifier()):
                 nearest = difflib.get_close_matches(kind.lower(), [*REWARDS, "guards", "judge"], n=1)
                 advice = f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(REWARDS)} or MODULE:FUNCTION"
                 raise ValueError(f"unknown reward '{name}': {advice}")
@@ -112,14 +121,16 @@ class RewardSpec(Section):
         """Whether it needs the model that the run's `reward_model` stage trains."""
         return "reward_model" in self.mix
 
-    def anchored(self, folder: Path, cache: Path | None = None) -> Self:
+    def anchored(self, folder: Path, cache: Path | None = None, glossary: str | None = None) -> Self:
         """Returns a copy with absolute paths and local modules, since workers do not start in the user's `folder`.
 
-        A judge that names no folder for its answers gets `cache`.
+        A judge that names no folder for its answers gets `cache`, and unset `terms` get `glossary`.
         """
         judge = self.judge and self.judge.model_copy(update={"cache": self.judge.cache or cache}).anchored(folder)
         mix = {_anchor(name, folder): weight for name, weight in self.mix.items()}
-        return self.model_copy(update={"mix": mix, "judge": judge})
+        terms = self.terms or glossary
+        terms = str(path) if terms and (path := folder / Path(terms).expanduser()).exists() else terms
+        return self.model_copy(update={"mix": mix, "judge": judge, "terms": terms})
 
     def __str__(self) -> str:
         return " + ".join(name if len(self.mix) == 1 else f"{weight:g} {name}" for name, weight in self.mix.items())

@@ -63,7 +63,7 @@ def _misalignment(corpus: Corpus) -> str:
     suspect = np.flatnonzero(in_a_row | ((shifted > _RELATED) & (shifted > aligned + 0.2)))
     if not len(suspect):
         return ""
-    line = corpus.lines[min(suspect[0] * size, len(corpus) - size)]
+    line = corpus.lines[min(int(suspect[0]) * size, len(corpus) - size)]
     return (
         f"likely misaligned: lengths do not match in about {min(len(suspect) * size, len(corpus)):,} pairs, "
         f"first near line {line:,}"

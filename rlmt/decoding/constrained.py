@@ -18,6 +18,8 @@ from rlmt.models.types import Specials
 
 # A request has room for this many forms of terms. More would serve denser sentences, and slow every step.
 _FORMS = 16
+# The progress of a term that is there: more than any count of its tokens.
+_THERE = 1 << 10
 
 
 class ConstrainedBeamSearch(BeamSearch):
@@ -46,7 +48,7 @@ class ConstrainedBeamSearch(BeamSearch):
         forced = logprobs[..., :1] + own[..., 1:] - own[..., :1]
         ids, logprobs = torch.cat([ids, wanted], -1), torch.cat([logprobs, forced], -1)
 
-        is_open = self._progress(matched) < 2
+        is_open = self._progress(matched) < _THERE
         is_offered = torch.cat([torch.ones_like(ids[..., :-_FORMS], dtype=torch.bool), is_open], -1)
         is_repeat = ((ids[..., None] == ids[..., None, :]) & is_offered[..., None, :]).tril(-1).any(-1)
         is_early_end = (ids[..., None] == self.ends[:, None, None]).any(-1) & is_open.any(-1, keepdim=True)
@@ -67,7 +69,9 @@ class ConstrainedBeamSearch(BeamSearch):
         order = scores.argsort(dim=-1, descending=True, stable=True)
         banks = (progress * is_first[:, None]).sum(-1).gather(1, order)
         places = (banks[..., None] == banks[:, None]).tril(-1).sum(-1)
-        turns = (places * (2 * _FORMS + 1) - banks).masked_fill(scores.gather(1, order) == DEAD, 1 << 30)
+        turns = (places * (_THERE * _FORMS + 1) - banks).masked_fill(scores.gather(1, order) == DEAD, 1 << 40)
+        # With more banks than beams, the likeliest beam of all would lose its place.
+        turns[:, 0] = -_THERE * _FORMS
         return order.gather(1, turns.argsort(dim=-1, stable=True))
 
     def _extended(self, matched: Tensor, tokens: Tensor) -> Tensor:
@@ -77,8 +81,8 @@ class ConstrainedBeamSearch(BeamSearch):
         return torch.where(matched == self.sizes[:, None], matched, torch.where(goes_on, matched + 1, starts.long()))
 
     def _progress(self, matched: Tensor) -> Tensor:
-        """Says for each form's term whether it is not begun (0), begun (1) or there (2). A spare form is there."""
+        """Gives for each form how many tokens of its term are matched, or `_THERE`. A spare form is there."""
         is_used = self.sizes[:, None] > 0
-        own = ((matched > 0).long() + (matched == self.sizes[:, None])) * is_used
+        own = torch.where(matched == self.sizes[:, None], _THERE, matched) * is_used
         is_same_term = (self.owners[..., None] == self.owners[:, None])[:, None]
-        return torch.where(is_used, (own[..., None, :] * is_same_term).amax(-1), 2)
+        return torch.where(is_used, (own[..., None, :] * is_same_term).amax(-1), _THERE)

@@ -76,7 +76,7 @@ class _Step:
             batch.paths = np.column_stack([batch.paths, places[span]])
         self.dtype, self._own = model.dtype, own
         self.tokens, self.positions, self._places = map(torch.as_tensor, (tokens, positions, places))
-        bias = model.family.position_bias(-torch.arange(positions.max() + 1), decoder=True)
+        bias = model.family.position_bias(-torch.arange(int(positions.max()) + 1), decoder=True)
         self._attend = PathAttention(own, [batch.paths for batch in batches], rows, None if bias is None else bias.T)
         if model.family.has_encoder:
             self._attend_source = PathAttention(sources, [batch.source_paths for batch in batches], rows)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rlmt.common.errors import UserError
 from rlmt.common.languages import LanguagePair
-from rlmt.config.rewards import REWARDS, RewardSpec
+from rlmt.config.rewards import RewardSpec, entry_of
 from rlmt.rewards.base import RewardFactory
 from rlmt.rewards.function import function_factory, may_use_gpu
 from rlmt.rewards.guards import Guards
@@ -16,16 +16,17 @@ from rlmt.rewards.parts import Tallied
 
 def _factory(name: str, spec: RewardSpec, languages: LanguagePair) -> RewardFactory:
     kind, _, argument = name.partition(":")
-    if not (entry := REWARDS.get(kind)):
+    if not (entry := entry_of(name)):
         return function_factory(kind, argument)
     return pkgutil.resolve_name(entry.factory)(getattr(spec, entry.settings) if entry.settings else argument, languages)
 
 
 def uses_gpu(spec: RewardSpec) -> bool:
     """Says whether any part of an anchored spec would gain from a GPU. Nothing is imported or downloaded."""
-    kinds = [name.partition(":")[0] for name in spec.mix]
     runs_judge = bool(spec.judge and not spec.judge.endpoint)
-    return runs_judge or any(REWARDS[kind].is_neural if kind in REWARDS else may_use_gpu(kind) for kind in kinds)
+    return runs_judge or any(
+        entry.is_neural if (entry := entry_of(name)) else may_use_gpu(name.partition(":")[0]) for name in spec.mix
+    )
 
 
 def judge_bytes(spec: RewardSpec) -> int:

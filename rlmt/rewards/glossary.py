@@ -24,8 +24,8 @@ class GlossaryReward:
         ]
 
 
-def glossary_factory(spec: str, languages: LanguagePair) -> RewardFactory:
+def glossary_factory(spec: str | None, languages: LanguagePair) -> RewardFactory:
     if not spec:
-        raise UserError("the reward 'glossary' needs terms: set the config's `glossary`, or write glossary:FILE")
+        raise UserError("the reward 'glossary' needs terms: set the config's `glossary`, or `terms` beside the reward")
     glossary = read_glossary(spec, languages)
     return RewardFactory(needs_references=False, build=lambda _: GlossaryReward(glossary))

@@ -38,10 +38,7 @@ def stage_rewards(config: RunConfig) -> dict[str, RewardSpec]:
 
 
 def _anchored(reward: RewardSpec, config: RunConfig, cache: Path | None = None) -> RewardSpec:
-    """A bare `glossary` stands for the run's."""
-    own = {"glossary": f"glossary:{config.glossary}"} if config.glossary else {}
-    mix = {own.get(name, name): weight for name, weight in reward.mix.items()}
-    return reward.model_copy(update={"mix": mix}).anchored(Path.cwd(), cache)
+    return reward.anchored(Path.cwd(), cache, config.glossary)
 
 
 def selecting_rewards(config: RunConfig) -> dict[str, RewardSpec]:

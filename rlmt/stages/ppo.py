@@ -169,7 +169,7 @@ class PpoStage(PolicyStage):
         pairs += [Experience(each.source, [], each.targets[0], empty, is_replayed=True) for each in self._replay[step]]
         for _ in range(self.settings.passes):
             for place, rows in enumerate(np.array_split(order.permutation(len(experiences)), count)):
-                items = [*(experiences[row] for row in rows), *pairs[place::count]]
+                items = [*(experiences[row] for row in rows.tolist()), *pairs[place::count]]
                 tokens, by_kind = sum(item.target_tokens for item in items), Counter[bool]()
                 for item in items:
                     by_kind[item.is_replayed] += len(item.reference_ids)

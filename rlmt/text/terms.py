@@ -94,7 +94,8 @@ def _pattern(target: str) -> regex.Pattern[str]:
         if regex.match(rf"{UNSPACED}|\W", word):
             parts.append(whole)
         elif len(word) > 3 and not word.isupper():
-            parts.append(rf"\b\w*?{stem}\w*")
+            # An ending is short, and a compound's next part long. In between are suffixes that make another word.
+            parts.append(rf"\b\w*?(?:{stem}\w{{0,3}}|{whole}\w{{5,}})\b")
         else:
             parts.append(rf"\b{whole}(?:e?s|e[nr]?)?\b")
     return regex.compile(r"\W{0,3}".join(parts))

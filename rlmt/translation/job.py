@@ -19,7 +19,7 @@ from rlmt.text.document import Document, Sentence, Translation, worst_first
 from rlmt.text.html_text import escape_words, mark_ignored
 from rlmt.text.terms import NO_GLOSSARY, Glossary
 from rlmt.translation.memory import Memory
-from rlmt.translation.retries import Attempt, next_attempt, wants_halves, with_terms
+from rlmt.translation.retries import Attempt, next_attempt, wants_halves, with_terms, worth_having
 from rlmt.translation.segmenting import Segmenter
 
 if TYPE_CHECKING:
@@ -88,7 +88,10 @@ class Job:
         if attempt.search.method == "sample":
             decoded = sorted(decoded, key=lambda hypothesis: -fmean(hypothesis.logprobs))
         # A generator, since the first candidate usually has no fault, and the others then need no text.
+        checked: Iterator[tuple[str, list[Fault]]]
         checked = (self._checked(attempt, render(attempt.source, hypothesis)) for hypothesis in decoded)
+        if attempt.way == "terms":
+            checked = iter(worth_having(checked, self._glossary.terms(sentence.source)))
         sentence.add_candidates(checked, keep_all or self.alternatives > 0)
         retries = self._retries(attempt) if sentence.faults else []
         self.waiting.extendleft(retries)

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import unicodedata
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -36,6 +37,8 @@ class Memory:
         self._arguments = specs, languages, saved
         self._tables = [_open(saved)] if saved else []
         self._tables += [_index(specs, languages)] if specs else []
+        for table in self._tables:
+            weakref.finalize(self, table.close)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Memory, self._arguments

@@ -1,12 +1,13 @@
 """The other ways in which a sentence is decoded when all its candidates have a fault."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import regex
 
 from rlmt.config.search import Search
+from rlmt.text.checks import Fault
 from rlmt.text.document import Sentence, is_invention
 from rlmt.text.terms import Term
 
@@ -18,6 +19,7 @@ _SLIPS = {"missing_term", "placeholder", "lost_letters", "wrong_number"}
 _TERM_BEAMS = 6
 # Above this, padding a translation pays, as it spreads an unlikely term's cost over more tokens. Below, words get lost.
 _TERM_LENGTH_PENALTY = 0.6
+_LONGEST_ENDING = 3
 _DASH = regex.compile(r"(?<=^(?:<[^<>]*+>)*)[-–—]\s*")
 
 
@@ -71,6 +73,16 @@ def with_terms(attempt: Attempt, terms: Sequence[Term]) -> Attempt:
     kept = attempt.search.model_dump(include={"max_length_ratio", "int8"})
     kept["length_penalty"] = min(attempt.search.length_penalty, _TERM_LENGTH_PENALTY)
     return Attempt(attempt.sentence, _TermSearch(candidates=_TERM_BEAMS, **kept), "terms", forms)
+
+
+def worth_having(candidates: Iterable[tuple[str, list[Fault]]], terms: Sequence[Term]) -> list[tuple[str, list[Fault]]]:
+    """Sifts what a search for terms has found. Forced to a term, a model may invent a compound or a clause for it."""
+
+    def compounds(text: str) -> int:
+        return sum(len(term.found_in(text) or "") > max(map(len, term.targets)) + _LONGEST_ENDING for term in terms)
+
+    sound = (each for each in candidates if {"missing_term", "invented"}.isdisjoint(each[1]))
+    return sorted(sound, key=lambda each: compounds(each[0]))
 
 
 def sampling(search: Search) -> Search:

@@ -71,7 +71,7 @@ def test_a_cut_off_translation_is_unfinished():
 
 
 def test_every_fault_that_text_shows_is_a_guard():
-    assert set(get_args(Guard)) == FAULTS.keys() - {"unreadable"}
+    assert set(get_args(Guard)) == FAULTS.keys() - {"unreadable", "missing_term"}
 
 
 def test_a_guard_that_is_off_hides_no_milder_one():
