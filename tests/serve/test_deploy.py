@@ -74,9 +74,8 @@ def test_after_a_failed_deploy_a_replica_that_dies_is_replaced(toy_model, tmp_pa
             return json.loads(head.read(f"{head.dashboard}/api/serve/applications/"))["applications"]["rlmt"]
 
         def replicas():
-            return {
-                each["pid"] for each in application()["deployments"]["en-de"]["replicas"] if each["state"] == "RUNNING"
-            }
+            # After a failed build, Serve's own API lists no deployments.
+            return {actor["pid"] for actor in head.actors() if "#en-de#" in actor["name"]}
 
         for model, status in ((toy_model, "RUNNING"), (broken, "DEPLOY_FAILED")):
             models = [{"model": str(model), "source": "en", "target": "de"}]
@@ -90,6 +89,7 @@ def test_after_a_failed_deploy_a_replica_that_dies_is_replaced(toy_model, tmp_pa
         [old] = replicas()
         os.kill(old, signal.SIGKILL)
         head.nodes[0].wait_until(lambda: time.sleep(1) or replicas() - {old})
+        head.nodes[0].wait_until(lambda: is_healthy(f"http://127.0.0.1:{port}"))
         assert call(f"http://127.0.0.1:{port}/translate", {"q": "a b", "target": "de"})[0] == 200
 
 
