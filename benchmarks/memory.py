@@ -26,7 +26,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from actors.memory import GB, trainer_bytes
 from actors.trainer import DeepSpeedTrainer
 from actors.zero import EngineOptions
-from rlmt.common.hardware import default_device
+from rlmt.common.hardware import compute_dtype, default_device
 from rlmt.models.adapters import rounded_names, translator_weights
 from rlmt.models.loading import map_model, save_translator
 from rlmt.models.weights import in_bf16, in_buckets
@@ -78,7 +78,7 @@ def run_rank(arguments: argparse.Namespace, folder: Path, case: str) -> dict[str
     settings = {"batch_tokens": int(0.95 * ranks * tokens), "lora": {} if case == "lora" else None}
     corpus, no_generator = toy_corpus(ranks * tokens), {"generator": object()}
     stage = toy_stage("sft", folder / "model", folder / case, corpus, workers=no_generator, dropout=0, **settings)
-    options, found = EngineOptions("bf16", arguments.zero, False, arguments.checkpointing, tokens), {"start": held()}
+    options, found = EngineOptions("auto", arguments.zero, False, arguments.checkpointing, tokens), {"start": held()}
     with watching(found, "load"):
         trainer = DeepSpeedTrainer(stage, options)
 
@@ -95,7 +95,8 @@ def run_rank(arguments: argparse.Namespace, folder: Path, case: str) -> dict[str
     with watching(found, "peak"):
         trainer.lead(work)
     size, is_gpu = stage.model_size(), default_device().type == "cuda"
-    return found | {"plan": trainer_bytes(size, options, ranks, True, is_gpu), "fp32": 4 * size.parameters}
+    is_bf16 = compute_dtype("auto", default_device()) == torch.bfloat16
+    return found | {"plan": trainer_bytes(size, options, ranks, is_bf16, is_gpu), "fp32": 4 * size.parameters}
 
 
 def report(case: str, ranks: list[dict[str, float]]) -> None:

@@ -11,6 +11,7 @@ from rlmt.config.search import Search
 from rlmt.models.card import open_model
 from rlmt.models.size import model_size
 from rlmt.training.folder import StageFolder
+from rlmt.training.policy_selector import PolicySelector
 from rlmt.training.selector import Selector
 from rlmt.translation.translator import Translator
 from tests.toy import run_stage, steps_logged, toy_stage
@@ -81,7 +82,8 @@ def ppo(card, vllm, folder, monkeypatch, **settings):
     context = {"base": card.model_copy(update={"search": Search(max_length_ratio=0.01)})}
     common = {"steps": 4, "batch_sources": 1, "samples": 2, "schedule": "constant", "pretrain_weight": 1}
     stage = toy_stage("ppo", MODEL, folder, None, context, {"generator": vllm}, baseline="critic", **common, **settings)
-    # Both would write a large file.
+    # These would write or read a large file.
+    monkeypatch.setattr(PolicySelector, "finish", lambda _: None)
     monkeypatch.setattr(Selector, "validate", lambda *_: {})
     monkeypatch.setattr(StageFolder, "keep_checkpoint", lambda *_: None)
     differences, loss = [], stage.loss
