@@ -12,6 +12,8 @@ from rlmt.common.errors import UserError
 
 SECONDS_TO_FINISH = 900
 """How long open requests may delay a stop or an update: enough for the largest request on a small CPU."""
+# Enough for idle replicas to end in good order.
+_SECONDS_AFTER_INTERRUPT = 3
 # Serve's controller calls a part of Ray that is deprecated, and would say so at each start.
 _QUIET_CONTROLLER = {"runtime_env": {"env_vars": {"PYTHONWARNINGS": "ignore::DeprecationWarning"}}}
 
@@ -30,7 +32,7 @@ def hosted(application: Any, host: str = "127.0.0.1", port: int = 0) -> Iterator
     """Serves the application on the connected Ray and yields its base URL. Open requests finish when the block ends."""
     from ray import serve
 
-    from actors.ray_internals.serve import drain_proxies
+    from actors.ray_internals.serve import drain_proxies, shut_down_within
 
     # A Serve that already runs would keep its own address.
     if serve.status().proxies:
@@ -50,7 +52,11 @@ def hosted(application: Any, host: str = "127.0.0.1", port: int = 0) -> Iterator
         except RuntimeError as error:
             raise UserError(f"the server did not start: {str(error).strip().splitlines()[-1]}") from None
         yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        drain_proxies(SECONDS_TO_FINISH)
+        try:
+            drain_proxies(SECONDS_TO_FINISH)
+        except KeyboardInterrupt:
+            shut_down_within(_SECONDS_AFTER_INTERRUPT)
+            raise
     finally:
         serve.shutdown()
 

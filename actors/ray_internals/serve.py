@@ -42,3 +42,8 @@ def drain_proxies(seconds: float) -> None:
     finally:
         # A disconnect cancels the request. Otherwise the replicas would finish work that nobody can receive.
         ray.get([each.__ray_call__.remote(disconnect) for each in proxies])
+
+
+def shut_down_within(seconds: float) -> None:
+    """Starts Serve's shutdown, and waits only so long. A replica can miss a cancellation, and would then hold it up."""
+    _get_global_client().shutdown(timeout_s=seconds)

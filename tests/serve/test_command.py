@@ -1,8 +1,12 @@
 """How `rlmt serve` stops, and where it refuses to start."""
 
+import json
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import pytest
@@ -72,3 +76,21 @@ def test_a_cluster_without_authentication_must_be_asked_for(toy_model, tmp_path)
             assert call(f"{url}/health")[0] == 200
             server.process.send_signal(signal.SIGTERM)
             server.succeeds(seconds=30)
+
+
+def test_a_caller_who_hangs_up_ends_the_work(t5_small):
+    with Command("rlmt", "serve", t5_small, "-s", "en", "-t", "de", "--port", 0) as server:
+        url = server.wait_until(lambda: server.stdout).split()[-1]
+        [replica] = [each for each in server.processes() if "en-de" in " ".join(each.cmdline())]
+
+        def is_working():
+            before = replica.cpu_times().user
+            time.sleep(2)
+            return replica.cpu_times().user - before > 0.3
+
+        text = " ".join(f"On that day we bought {number} books in the old town." for number in range(5000))
+        with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
+            body = json.dumps({"q": text, "source": "en", "target": "de"})
+            connection.request("POST", "/translate", body, {"Content-Type": "application/json"})
+            server.wait_until(is_working, seconds=60)
+        server.wait_until(lambda: not is_working(), seconds=30)
