@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import threading
 from contextlib import suppress
 from typing import Any
@@ -33,7 +34,9 @@ class ProgressActor:
     async def publish(self, tags: dict[str, str], metrics: dict[str, float]) -> None:
         for name, value in metrics.items():
             if name not in self._gauges:
-                self._gauges[name] = Gauge(f"rlmt_{name}", f"{name} at the latest step", tuple(tags))
+                # Prometheus takes no other signs, and a reward's part has a slash.
+                plain = re.sub(r"[^a-zA-Z0-9]", "_", name)
+                self._gauges[name] = Gauge(f"rlmt_{plain}", f"{name} at the latest step", tuple(tags))
             self._gauges[name].set(value, tags)
 
     async def wait_forever(self) -> None:

@@ -91,7 +91,7 @@ class Job:
         checked: Iterator[tuple[str, list[Fault]]]
         checked = (self._checked(attempt, render(attempt.source, hypothesis)) for hypothesis in decoded)
         if attempt.way == "terms":
-            checked = iter(worth_having(checked, self._glossary.terms(sentence.source)))
+            checked = iter(worth_having(checked, self._glossary.terms(sentence.source), sentence.candidates))
         sentence.add_candidates(checked, keep_all or self.alternatives > 0)
         retries = self._retries(attempt) if sentence.faults else []
         self.waiting.extendleft(retries)

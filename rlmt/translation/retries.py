@@ -20,6 +20,8 @@ _TERM_BEAMS = 6
 # Above this, padding a translation pays, as it spreads an unlikely term's cost over more tokens. Below, words get lost.
 _TERM_LENGTH_PENALTY = 0.6
 _LONGEST_ENDING = 3
+# How much shorter than without its terms a translation may be. Stricter limits flag more, and lose fewer clauses.
+_KEPT_LENGTH, _SPARE_CHARACTERS = 0.85, 10
 _DASH = regex.compile(r"(?<=^(?:<[^<>]*+>)*)[-–—]\s*")
 
 
@@ -75,13 +77,18 @@ def with_terms(attempt: Attempt, terms: Sequence[Term]) -> Attempt:
     return Attempt(attempt.sentence, _TermSearch(candidates=_TERM_BEAMS, **kept), "terms", forms)
 
 
-def worth_having(candidates: Iterable[tuple[str, list[Fault]]], terms: Sequence[Term]) -> list[tuple[str, list[Fault]]]:
-    """Sifts what a search for terms has found. Forced to a term, a model may invent a compound or a clause for it."""
+def worth_having(
+    candidates: Iterable[tuple[str, list[Fault]]], terms: Sequence[Term], earlier: Sequence[str]
+) -> list[tuple[str, list[Fault]]]:
+    """Sifts what a search for terms has found. For a term's sake, a model may invent a compound or drop a clause."""
 
     def compounds(text: str) -> int:
         return sum(len(term.found_in(text) or "") > max(map(len, term.targets)) + _LONGEST_ENDING for term in terms)
 
-    sound = (each for each in candidates if {"missing_term", "invented"}.isdisjoint(each[1]))
+    shortest = _KEPT_LENGTH * len(earlier[0]) - _SPARE_CHARACTERS if earlier else 0
+    sound = (
+        each for each in candidates if {"missing_term", "invented"}.isdisjoint(each[1]) and len(each[0]) >= shortest
+    )
     return sorted(sound, key=lambda each: compounds(each[0]))
 
 

@@ -33,7 +33,7 @@ def test_the_demo_runs_beside_a_users_own_modules(tmp_path, source):
     with Command(tmp_path / "env/bin/rlmt", "demo", cwd=own) as demo:
         output = demo.succeeds(seconds=1500).stdout
     print(demo.stderr, output)
-    assert str(packages / "rlmt/sample") in demo.stderr
+    assert str(packages / "rlmt/sample") in demo.stderr and "UserWarning" not in demo.stderr
     before, after = (
         float(re.search(rf"^{name} +([\d.]+)", output, re.MULTILINE)[1]) for name in ("base model", "selected")
     )

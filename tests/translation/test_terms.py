@@ -24,6 +24,7 @@ from rlmt.text.terms import Glossary, Term
 from rlmt.translation.engine import TextTranslator
 from rlmt.translation.job import Job
 from rlmt.translation.memory import Memory
+from rlmt.translation.retries import worth_having
 from rlmt.translation.service import ServedModel
 from serve.api.app import build_app
 from serve.api.models import Route
@@ -134,6 +135,16 @@ def test_t5_builds_its_sentence_around_the_terms(opened, translator):
 def test_a_term_that_cannot_be_written_is_flagged(opened):
     [result] = opened(glossary=table("a.tsv", house="房子")).run(Job(["The house is wonderful."]))
     assert result.text == "Das Haus ist wunderbar." and [flag.fault for flag in result.flags] == ["missing_term"]
+
+
+def test_a_term_is_not_had_at_the_price_of_a_clause():
+    first = "Und es steht viel auf dem Spiel: Premierminister Meier fürchtet um seinen Sitz."
+    whole, cut = (
+        first.replace("Premierminister", "Ministerpräsident"),
+        "Ministerpräsident Meier fürchtet um seinen Sitz.",
+    )
+    terms = [Term("Prime Minister", ("Ministerpräsident",))]
+    assert worth_having([(cut, []), (whole, [])], terms, [first]) == [(whole, [])]
 
 
 def test_the_reward_is_the_share_of_terms_and_a_users_glossary_module_is_still_theirs():
