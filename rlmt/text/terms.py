@@ -37,7 +37,8 @@ class Glossary:
         """Takes source terms with their translations. Those of a repeated term add up."""
         self.entries: dict[str, list[str]] = {}
         for source, targets in entries:
-            self.entries[source] = list(dict.fromkeys([*self.entries.get(source, ()), *targets]))
+            composed = (unicodedata.normalize("NFC", target) for target in targets)
+            self.entries[source] = list(dict.fromkeys([*self.entries.get(source, ()), *composed]))
         self._terms: dict[tuple[str, ...], list[Term]] = {}
         # `US` before `us`, so that the more particular one is tried first.
         for source in sorted(self.entries):
