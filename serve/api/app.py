@@ -27,7 +27,7 @@ async def _refusal(request: Request, error: Exception) -> Response:
     if not isinstance(error, HTTPException):
         error = HTTPException(500, "The request failed; the server's log says where")
     path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
-    if path.startswith(deepl.router.prefix):
+    if path.startswith(deepl.PREFIXES):
         body = deepl.DeepLError(message=error.detail).model_dump()
     elif (request.method, path) == ("GET", "/translate"):
         body = apertium.Reply(responseDetails=error.detail, responseStatus=error.status_code).model_dump()

@@ -19,7 +19,8 @@ class DeepLError(BaseModel):
     message: str
 
 
-router = APIRouter(prefix="/v2", tags=["DeepL"], responses={"4XX": {"model": DeepLError}, 503: {"model": DeepLError}})
+PREFIXES = "/v2", "/v3"
+router = APIRouter(tags=["DeepL"], responses={"4XX": {"model": DeepLError}, 503: {"model": DeepLError}})
 
 
 class Translate(Parameters):
@@ -61,6 +62,13 @@ class DeepLLanguage(BaseModel):
     supports_formality: bool = False
 
 
+class UsableLanguage(BaseModel):
+    lang: str
+    name: str
+    usable_as_source: bool
+    usable_as_target: bool
+
+
 class Glossary(BaseModel):
     glossary_id: str
     name: str
@@ -96,17 +104,17 @@ def _glossary(request: Request, key: str) -> Glossary:
     raise HTTPException(404, "No such glossary: /v2/glossaries lists those that the server was started with")
 
 
-@router.get("/glossaries", dependencies=[Depends(Parameters.read)])
+@router.get("/v2/glossaries", dependencies=[Depends(Parameters.read)])
 async def glossaries(request: Request) -> Glossaries:
     return Glossaries(glossaries=_glossaries(request))
 
 
-@router.get("/glossaries/{glossary_id}", dependencies=[Depends(Parameters.read)])
+@router.get("/v2/glossaries/{glossary_id}", dependencies=[Depends(Parameters.read)])
 async def glossary(request: Request, glossary_id: str) -> Glossary:
     return _glossary(request, glossary_id)
 
 
-@router.post("/translate", openapi_extra=Translate.in_body())
+@router.post("/v2/translate", openapi_extra=Translate.in_body())
 async def translate(request: Request, asked: Annotated[Translate, Depends(Translate.read)]) -> Translations:
     glossary = _glossary(request, asked.glossary_id).name if asked.glossary_id else None
     ignored = asked.ignore_tags.split(",") if isinstance(asked.ignore_tags, str) else asked.ignore_tags
@@ -132,18 +140,29 @@ async def translate(request: Request, asked: Annotated[Translate, Depends(Transl
     )
 
 
-@router.get("/usage", dependencies=[Depends(Parameters.read)])
-@router.post("/usage", dependencies=[Depends(Parameters.read)])
+@router.get("/v2/usage", dependencies=[Depends(Parameters.read)])
+@router.post("/v2/usage", dependencies=[Depends(Parameters.read)])
 async def usage() -> Usage:
     return Usage()
 
 
-@router.get("/languages", openapi_extra=Languages.in_query())
-async def languages(request: Request, asked: Annotated[Languages, Depends(Languages.read)]) -> list[DeepLLanguage]:
-    codes = dict.fromkeys(getattr(route.languages, asked.type) for route in request.app.state.routes)
+def _languages(request: Request, side: str) -> dict[str, str]:
+    """Gives the names of the models' source or target languages, by DeepL's codes."""
+    codes = (getattr(route.languages, side) for route in request.app.state.routes)
     # DeepL's clients refuse a bare EN or PT as a target.
-    regional = {"en": "en-US", "pt": "pt-BR"} if asked.type == "target" else {}
+    regional = {"en": "en-US", "pt": "pt-BR"} if side == "target" else {}
+    return {regional.get(code, code).upper(): langcodes.get(code).display_name("en") for code in codes}
+
+
+@router.get("/v2/languages", openapi_extra=Languages.in_query())
+async def languages(request: Request, asked: Annotated[Languages, Depends(Languages.read)]) -> list[DeepLLanguage]:
+    return [DeepLLanguage(language=code, name=name) for code, name in _languages(request, asked.type).items()]
+
+
+@router.get("/v3/languages", dependencies=[Depends(Parameters.read)])
+async def usable_languages(request: Request) -> list[UsableLanguage]:
+    sources, targets = _languages(request, "source"), _languages(request, "target")
     return [
-        DeepLLanguage(language=regional.get(code, code).upper(), name=langcodes.get(code).display_name("en"))
-        for code in codes
+        UsableLanguage(lang=code, name=name, usable_as_source=code in sources, usable_as_target=code in targets)
+        for code, name in (sources | targets).items()
     ]
