@@ -33,7 +33,7 @@ def test_deepls_nb_finds_norwegian(url):
 
 def test_deepls_usage_has_no_limit_to_reach(url):
     usage = deepl.DeepLClient("unused", server_url=url).get_usage()
-    assert usage.character.limit == 10**12 and not usage.any_limit_reached
+    assert usage.character.limit == 10**12 and not usage.character.limit_reached
 
 
 def test_the_detected_language_chooses_the_model(url):
