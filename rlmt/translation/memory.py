@@ -13,6 +13,7 @@ import mmh3
 
 from rlmt.common.errors import UserError
 from rlmt.common.languages import LanguagePair
+from rlmt.common.remote import is_remote
 from rlmt.data.corpus import Reading
 from rlmt.data.reader import read_rows
 from rlmt.preferences import FILE_NAME, PreferenceDatabase
@@ -33,7 +34,7 @@ class Memory:
 
     def __init__(self, specs: Sequence[str], languages: LanguagePair, saved: Path | None = None) -> None:
         # Absolute, since a replica reads them again and does not start in the user's folder.
-        specs = [str(path.absolute()) if (path := Path(os.path.expanduser(each))).exists() else each for each in specs]  # noqa: PTH111
+        specs = [each if is_remote(each) or each.startswith("hf:") else _absolute(each) for each in specs]
         self._arguments = specs, languages, saved
         self._tables = [_open(saved)] if saved else []
         self._tables += [_index(specs, languages)] if specs else []
@@ -59,6 +60,10 @@ class Memory:
         """Writes the pairs of `specs` into a model's folder."""
         with closing(sqlite3.connect(folder / MEMORY_FILE)) as copy:
             self._tables[-1].backup(copy)
+
+
+def _absolute(spec: str) -> str:
+    return str(Path(os.path.expanduser(spec)).absolute())  # noqa: PTH111 (Path's own raises on ~$book.xlsx)
 
 
 def _normal(text: str) -> str:

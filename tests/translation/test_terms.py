@@ -177,6 +177,14 @@ def test_every_line_of_a_real_memory_comes_back_as_approved(opened, data_folder)
     assert [each.text.strip() for each in results] == [text.strip() for text in approved.values()] and not job.sentences
 
 
+def test_a_glob_is_found_again_from_a_replicas_folder(monkeypatch):
+    table("a.tsv", Hello="Servus")
+    sent = pickle.dumps(Memory(["*.tsv"], EN_DE))
+    Path("replica").mkdir()
+    monkeypatch.chdir("replica")
+    assert pickle.loads(sent).find("Hello").text == "Servus"
+
+
 def test_the_newest_wins():
     def unit(date, text):
         sides = (f'<tuv xml:lang="{code}"><seg>{own}</seg></tuv>' for code, own in {"en": "Go", "de": text}.items())
